@@ -1,0 +1,1 @@
+//! Keeps a database standing when its cache stops covering it.

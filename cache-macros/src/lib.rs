@@ -1,0 +1,1 @@
+//! The `#[cached]` attribute. Use it through the `cache-layer` crate.

@@ -1,0 +1,1 @@
+//! The shop: a small service that uses every protection of `cache-layer`.

@@ -1,0 +1,1 @@
+//! Servers, processes and faults for the tests of `cache-layer`.
