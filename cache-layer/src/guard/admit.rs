@@ -1,0 +1,142 @@
+//! The way in: breaker, bulkhead and rate, in an order that keeps each one's promise.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use super::{
+    Guard, Permit, RejectCause, Rejected, clock::Nanos, error::Refusal, loan::Loan, permit::Claim,
+    scope,
+};
+
+/// What a caller does when every slot is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Queues, for up to `max_wait`.
+    Wait,
+    /// Is refused at once, because it has a stale copy to fall back on.
+    Refuse,
+}
+
+/// What a guard can say without waiting.
+#[derive(Debug)]
+pub(crate) enum Admission {
+    Admitted(Permit),
+    Refused(Rejected),
+    Queued(Queued),
+}
+
+/// A call that has to wait. It joins the queue when [`wait`](Self::wait) is first polled.
+#[derive(Debug)]
+pub(crate) struct Queued {
+    guard: Guard,
+    loan: Option<Arc<Loan>>,
+}
+
+impl Queued {
+    pub(crate) async fn wait(self) -> Result<Permit, Rejected> {
+        let Self { guard, loan } = self;
+        let inner = &*guard.inner;
+        let permit = match loan {
+            Some(loan) => (loan.borrow(inner.max_wait).await)
+                .map(|turn| Permit::new(&guard, Claim::Borrowed(turn), inner.clock.now()))
+                .ok_or(RejectCause::Bulkhead.into()),
+            None if inner.bulkhead.acquire(inner.max_wait).await => guard.start(inner.clock.now()),
+            None => Err(RejectCause::Bulkhead.into()),
+        };
+        permit.map_err(|refusal| guard.reject(refusal))
+    }
+}
+
+impl Guard {
+    /// Gets leave for one call to the origin.
+    pub(crate) async fn admit(&self, patience: Patience) -> Result<Permit, Rejected> {
+        let queued = match self.try_admit(patience) {
+            Admission::Admitted(permit) => return Ok(permit),
+            Admission::Refused(rejected) => return Err(rejected),
+            Admission::Queued(queued) => queued,
+        };
+        // Boxed, so that the timer and the queue's node do not enlarge every caller's future.
+        Box::pin(queued.wait()).await
+    }
+
+    #[inline]
+    pub(crate) fn try_admit(&self, patience: Patience) -> Admission {
+        let inner = &*self.inner;
+        let now = inner.clock.now();
+        if let Some(loan) = scope::innermost(self.id()) {
+            return self.try_borrow(loan, patience, now);
+        }
+        // Looking first keeps a call that would be refused anyway out of the slots and the queue.
+        if let Err(refusal) = self.peek(now) {
+            return self.refuse(refusal, now);
+        }
+        if inner.bulkhead.try_acquire() {
+            return match self.start(now) {
+                Ok(permit) => Admission::Admitted(permit),
+                Err(refusal) => self.refuse(refusal, now),
+            };
+        }
+        if patience == Patience::Refuse || inner.observe_only || inner.max_wait.is_zero() {
+            return self.refuse(RejectCause::Bulkhead.into(), now);
+        }
+        self.queue(None)
+    }
+
+    fn try_borrow(&self, loan: Arc<Loan>, patience: Patience, now: Nanos) -> Admission {
+        if self.inner.observe_only {
+            return Admission::Admitted(Permit::new(self, Claim::Shared(loan), now));
+        }
+        match (loan.try_borrow(), patience) {
+            (Some(turn), _) => Admission::Admitted(Permit::new(self, Claim::Borrowed(turn), now)),
+            (None, Patience::Wait) => self.queue(Some(loan)),
+            (None, Patience::Refuse) => self.refuse(RejectCause::Bulkhead.into(), now),
+        }
+    }
+
+    fn queue(&self, loan: Option<Arc<Loan>>) -> Admission {
+        let guard = self.clone();
+        Admission::Queued(Queued { guard, loan })
+    }
+
+    #[inline]
+    fn peek(&self, now: Nanos) -> Result<(), Refusal> {
+        self.inner.circuit.peek(now)?;
+        let rate = self.inner.rate.as_ref();
+        rate.map_or(Ok(()), |rate| rate.peek(now))
+            .map_err(|wait| RejectCause::RateLimit.lasting(wait))
+    }
+
+    /// Turns a slot into a permit, or gives it back.
+    ///
+    /// The breaker and the rate are charged here, after any wait: the breaker may have opened
+    /// meanwhile, and calls charged on joining the queue could leave it together, over the burst.
+    #[inline]
+    fn start(&self, now: Nanos) -> Result<Permit, Refusal> {
+        let inner = &*self.inner;
+        let mut permit = Permit::new(self, Claim::Slot, now);
+        permit.carry(inner.circuit.take(now)?);
+        if let Some(rate) = &inner.rate {
+            rate.take(now)
+                .map_err(|wait| RejectCause::RateLimit.lasting(wait))?;
+        }
+        inner.counters.admitted.fetch_add(1, Relaxed);
+        Ok(permit)
+    }
+
+    /// An observing guard lets the call go on outside its limits, so that they see just the
+    /// traffic that they would have admitted.
+    #[cold]
+    fn refuse(&self, refusal: Refusal, now: Nanos) -> Admission {
+        let rejected = self.reject(refusal);
+        if !self.inner.observe_only {
+            return Admission::Refused(rejected);
+        }
+        self.inner.counters.admitted.fetch_add(1, Relaxed);
+        self.inner.counters.excused.fetch_add(1, Relaxed);
+        Admission::Admitted(Permit::new(self, Claim::Excused, now))
+    }
+
+    pub(super) fn reject(&self, refusal: Refusal) -> Rejected {
+        self.inner.counters.count(refusal.cause);
+        Rejected::new(Arc::clone(&self.inner.name), refusal)
+    }
+}

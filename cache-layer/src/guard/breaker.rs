@@ -1,0 +1,317 @@
+//! The circuit breaker: closed → open → half-open → recovering → closed.
+//!
+//! Nothing runs in the background. A change that is due to time is made by whoever looks next.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Breaker, RejectCause,
+    clock::{Clock, Nanos, duration, nanos},
+    error::Refusal,
+    window::{Outcome, Window},
+};
+
+/// Where a guard's circuit breaker stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// Calls pass.
+    Closed,
+    /// Too many calls failed or were slow, and none pass for a while.
+    Open,
+    /// A few calls pass, to probe the origin.
+    HalfOpen,
+    /// The probes succeeded, and the number of calls allowed at once is growing back.
+    Recovering,
+    /// Held open by [`Guard::force_open`](super::Guard::force_open).
+    ForcedOpen,
+    /// Held closed by [`Guard::force_closed`](super::Guard::force_closed).
+    ForcedClosed,
+}
+
+/// The breaker's leave for one call, owed back to [`Circuit::settle`].
+#[derive(Debug)]
+pub(super) struct Pass {
+    /// A call that outlasts the phase that admitted it says nothing about the next one.
+    epoch: u64,
+    /// When it was admitted, if it is a probe.
+    probe: Option<Nanos>,
+}
+
+impl Pass {
+    pub(super) fn is_probe(&self) -> bool {
+        self.probe.is_some()
+    }
+}
+
+#[derive(Debug)]
+enum Phase {
+    Closed,
+    Open { until: Nanos },
+    HalfOpen { probes: Vec<Nanos>, passed: u32 },
+    Recovering { since: Nanos, running: usize },
+    ForcedOpen,
+    ForcedClosed,
+}
+
+impl Phase {
+    fn state(&self) -> BreakerState {
+        match self {
+            Self::Closed => BreakerState::Closed,
+            Self::Open { .. } => BreakerState::Open,
+            Self::HalfOpen { .. } => BreakerState::HalfOpen,
+            Self::Recovering { .. } => BreakerState::Recovering,
+            Self::ForcedOpen => BreakerState::ForcedOpen,
+            Self::ForcedClosed => BreakerState::ForcedClosed,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Machine {
+    phase: Phase,
+    epoch: u64,
+    window: Window,
+}
+
+/// In [`Circuit::closed_epoch`], sends every call to the lock.
+const NOT_CLOSED: u64 = u64::MAX;
+
+#[derive(Debug)]
+pub(super) struct Circuit {
+    name: Arc<str>,
+    settings: Breaker,
+    max_concurrent: usize,
+    machine: Mutex<Machine>,
+    /// The machine's epoch while it is closed. Written under the lock.
+    closed_epoch: AtomicU64,
+    /// The number of the call that ended last.
+    ended: AtomicU64,
+    /// The number of the call that brings the window to `min_calls`: the only healthy call that
+    /// can open the breaker. Written under the lock.
+    quorum: AtomicU64,
+}
+
+impl Circuit {
+    pub(super) fn new(name: Arc<str>, settings: Breaker, max_concurrent: usize) -> Self {
+        Self {
+            name,
+            max_concurrent,
+            machine: Mutex::new(Machine {
+                phase: Phase::Closed,
+                epoch: 0,
+                window: Window::default(),
+            }),
+            closed_epoch: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            quorum: AtomicU64::new(settings.min_calls.into()),
+            settings,
+        }
+    }
+
+    #[inline]
+    pub(super) fn settings(&self) -> &Breaker {
+        &self.settings
+    }
+
+    pub(super) fn state(&self, now: Nanos) -> BreakerState {
+        self.update(|machine| {
+            self.catch_up(machine, now);
+            machine.phase.state()
+        })
+    }
+
+    pub(super) fn force_open(&self) {
+        self.update(|machine| self.begin(machine, Phase::ForcedOpen));
+    }
+
+    pub(super) fn force_closed(&self) {
+        self.update(|machine| self.begin(machine, Phase::ForcedClosed));
+    }
+
+    pub(super) fn reset(&self) {
+        self.update(|machine| self.begin(machine, Phase::Closed));
+    }
+
+    /// Whether a call could pass now.
+    #[inline]
+    pub(super) fn peek(&self, now: Nanos) -> Result<(), Refusal> {
+        match self.closed_epoch.load(Relaxed) {
+            NOT_CLOSED => self.update(|machine| self.has_room(machine, now)),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn take(&self, now: Nanos) -> Result<Pass, Refusal> {
+        match self.closed_epoch.load(Relaxed) {
+            NOT_CLOSED => self.take_locked(now),
+            epoch => Ok(Pass { epoch, probe: None }),
+        }
+    }
+
+    fn take_locked(&self, now: Nanos) -> Result<Pass, Refusal> {
+        self.update(|machine| {
+            self.has_room(machine, now)?;
+            let mut probe = None;
+            match &mut machine.phase {
+                Phase::HalfOpen { probes, .. } => probes.push(*probe.insert(now)),
+                Phase::Recovering { running, .. } => *running += 1,
+                _ => {}
+            }
+            let epoch = machine.epoch;
+            Ok(Pass { epoch, probe })
+        })
+    }
+
+    /// Takes a pass back. A call that was abandoned has no outcome.
+    #[inline]
+    pub(super) fn settle(&self, pass: &Pass, outcome: Option<Outcome>, clock: &Clock) {
+        let mut number = None;
+        if self.closed_epoch.load(Relaxed) == pass.epoch {
+            let Some(outcome) = outcome else { return };
+            if outcome.is_healthy() && *number.insert(self.number()) != self.quorum.load(Relaxed) {
+                return;
+            }
+        }
+        self.settle_locked(pass, outcome, number, clock.now());
+    }
+
+    fn settle_locked(
+        &self,
+        pass: &Pass,
+        outcome: Option<Outcome>,
+        number: Option<u64>,
+        now: Nanos,
+    ) {
+        self.update(|machine| {
+            if machine.epoch != pass.epoch {
+                return;
+            }
+            match &mut machine.phase {
+                Phase::Closed => {}
+                Phase::Recovering { running, .. } => *running -= 1,
+                Phase::HalfOpen { .. } => return self.settle_probe(machine, pass, outcome, now),
+                Phase::Open { .. } | Phase::ForcedOpen | Phase::ForcedClosed => return,
+            }
+            let Some(outcome) = outcome else { return };
+            let number = number.unwrap_or_else(|| self.number());
+            if machine.window.record(number, outcome, &self.settings) {
+                self.open(machine, now);
+            }
+        });
+    }
+
+    fn settle_probe(
+        &self,
+        machine: &mut Machine,
+        pass: &Pass,
+        outcome: Option<Outcome>,
+        now: Nanos,
+    ) {
+        let Phase::HalfOpen { probes, passed } = &mut machine.phase else {
+            return;
+        };
+        // A probe that hung has lost its place already, but its outcome still counts.
+        if let Some(place) = probes.iter().position(|&at| Some(at) == pass.probe) {
+            probes.swap_remove(place);
+        }
+        match outcome {
+            None => {}
+            Some(outcome) if !outcome.is_healthy() => self.open(machine, now),
+            Some(_) if *passed + 1 < self.settings.probes => *passed += 1,
+            Some(_) => {
+                let (since, running) = (now, 0);
+                self.begin(machine, Phase::Recovering { since, running });
+                self.catch_up(machine, now);
+            }
+        }
+    }
+
+    fn has_room(&self, machine: &mut Machine, now: Nanos) -> Result<(), Refusal> {
+        self.catch_up(machine, now);
+        let has_room = match &machine.phase {
+            Phase::Closed | Phase::ForcedClosed => true,
+            Phase::ForcedOpen => false,
+            Phase::Open { until } => {
+                return Err(RejectCause::Breaker.lasting(duration(until - now)));
+            }
+            Phase::HalfOpen { probes, .. } => probes.len() < self.settings.probes as usize,
+            Phase::Recovering { since, running } => *running < self.ramp(now - since),
+        };
+        has_room.then_some(()).ok_or(RejectCause::Breaker.into())
+    }
+
+    /// The calls allowed at once, growing geometrically from the probes to the bulkhead's size.
+    fn ramp(&self, elapsed: Nanos) -> usize {
+        let from = f64::from(self.settings.probes);
+        let growth = (self.max_concurrent as f64 / from).max(1.0);
+        let progress = duration(elapsed).div_duration_f64(self.settings.recovery);
+        (from * growth.powf(progress)) as usize
+    }
+
+    fn catch_up(&self, machine: &mut Machine, now: Nanos) {
+        match &mut machine.phase {
+            Phase::Open { until } if now >= *until => {
+                let (probes, passed) = (Vec::new(), 0);
+                self.begin(machine, Phase::HalfOpen { probes, passed });
+            }
+            Phase::HalfOpen { probes, .. } => {
+                probes.retain(|&at| now - at < nanos(self.settings.open_for));
+            }
+            // The epoch and the window carry on: calls admitted while recovering still count.
+            Phase::Recovering { since, .. } if duration(now - *since) >= self.settings.recovery => {
+                machine.phase = Phase::Closed;
+                self.closed_epoch.store(machine.epoch, Relaxed);
+            }
+            _ => {}
+        }
+    }
+
+    fn open(&self, machine: &mut Machine, now: Nanos) {
+        let until = now + nanos(self.settings.open_for);
+        self.begin(machine, Phase::Open { until });
+    }
+
+    fn begin(&self, machine: &mut Machine, phase: Phase) {
+        let (epoch, ended) = (machine.epoch + 1, self.ended.load(Relaxed));
+        let closed = matches!(phase, Phase::Closed);
+        *machine = Machine {
+            phase,
+            epoch,
+            window: Window::starting_after(ended),
+        };
+        (self.quorum).store(ended + u64::from(self.settings.min_calls), Relaxed);
+        (self.closed_epoch).store(if closed { epoch } else { NOT_CLOSED }, Relaxed);
+    }
+
+    #[inline]
+    fn number(&self) -> u64 {
+        self.ended.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Logs a change of state after the lock is released, so that a subscriber may use the guard.
+    fn update<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut machine = self.machine.lock();
+        let from = machine.phase.state();
+        let output = change(&mut machine);
+        let to = machine.phase.state();
+        drop(machine);
+        let guard = &*self.name;
+        match to {
+            _ if to == from => {}
+            BreakerState::Open | BreakerState::ForcedOpen => {
+                tracing::warn!(guard, ?from, ?to, "breaker changed state");
+            }
+            _ => tracing::info!(guard, ?from, ?to, "breaker changed state"),
+        }
+        output
+    }
+}

@@ -1,0 +1,231 @@
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Guard, Inner, InvalidGuard, Rate, breaker::Circuit, bulkhead::Bulkhead, clock::Clock,
+    rate::Limiter, stats::Counters,
+};
+
+/// The settings of a [`Guard`], from [`Guard::builder`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct GuardBuilder {
+    name: String,
+    rate: Option<Rate>,
+    max_concurrent: usize,
+    max_queued: usize,
+    max_wait: Duration,
+    timeout: Option<Duration>,
+    breaker: Breaker,
+    observe_only: bool,
+}
+
+impl GuardBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            rate: None,
+            max_concurrent: 50,
+            max_queued: 10_000,
+            max_wait: Duration::from_millis(500),
+            timeout: None,
+            breaker: Breaker::new(),
+            observe_only: false,
+        }
+    }
+
+    /// Limits how often this process starts a call. A call over the limit is refused at once.
+    /// There is no limit by default.
+    pub fn rate_limit(mut self, rate: Rate) -> Self {
+        self.rate = Some(rate);
+        self
+    }
+
+    /// Limits how many calls run at once. The default is 50.
+    pub fn max_concurrent(mut self, calls: usize) -> Self {
+        self.max_concurrent = calls;
+        self
+    }
+
+    /// Limits how many calls wait for a running one to end. Further calls are refused at once.
+    /// The default is 10,000.
+    pub fn max_queued(mut self, calls: usize) -> Self {
+        self.max_queued = calls;
+        self
+    }
+
+    /// Limits how long a call waits for a running one to end. The default is 500 ms, and zero
+    /// means that calls never wait.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = wait;
+        self
+    }
+
+    /// Cancels a call this long after it was admitted, and counts it as a failure. There is no
+    /// timeout by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Replaces the default circuit breaker.
+    pub fn breaker(mut self, breaker: Breaker) -> Self {
+        self.breaker = breaker;
+        self
+    }
+
+    /// Lets every call through without delay, and counts those that meet a limit in
+    /// [`GuardSnapshot::would_refuse`](super::GuardSnapshot::would_refuse). Use it to try limits
+    /// on real traffic.
+    pub fn observe_only(mut self, observe_only: bool) -> Self {
+        self.observe_only = observe_only;
+        self
+    }
+
+    /// Makes the guard. It needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// If a limit is zero, a ratio is out of range, or a duration is over ten years.
+    pub fn build(self) -> Result<Guard, InvalidGuard> {
+        InvalidGuard::unless(!self.name.is_empty(), "name", "must not be empty")?;
+        InvalidGuard::if_zero(self.max_concurrent == 0, "max_concurrent")?;
+        InvalidGuard::if_too_long(self.max_wait, "max_wait")?;
+        if let Some(timeout) = self.timeout {
+            InvalidGuard::if_zero_or_too_long(timeout, "timeout")?;
+        }
+        self.breaker.validate()?;
+        let pace = self.rate.map(|rate| rate.pace("rate_limit")).transpose()?;
+
+        let name = Arc::<str>::from(self.name);
+        // No process can run more calls than this, so a larger limit means the same.
+        let max_concurrent = self.max_concurrent.min(Bulkhead::MAX);
+        let inner = Arc::new(Inner {
+            clock: Clock::new(),
+            rate: pace.map(Limiter::new),
+            bulkhead: Bulkhead::new(max_concurrent, self.max_queued),
+            circuit: Circuit::new(Arc::clone(&name), self.breaker, max_concurrent),
+            max_wait: self.max_wait,
+            timeout: self.timeout,
+            observe_only: self.observe_only,
+            counters: Counters::default(),
+            name,
+        });
+        Ok(Guard { inner })
+    }
+}
+
+/// The settings of a guard's circuit breaker.
+///
+/// ```
+/// use cache_layer::{Breaker, Guard};
+/// use std::time::Duration;
+///
+/// let breaker = Breaker::new()
+///     .slow_calls(Duration::from_millis(800), 0.8)
+///     .open_for(Duration::from_secs(5));
+/// let search = Guard::builder("search").breaker(breaker).build()?;
+/// # Ok::<(), cache_layer::InvalidGuard>(())
+/// ```
+#[derive(Debug, Clone, PartialEq)]
+#[must_use]
+pub struct Breaker {
+    pub(super) failure_ratio: f64,
+    pub(super) slow_after: Option<Duration>,
+    pub(super) slow_ratio: f64,
+    pub(super) window: u32,
+    pub(super) min_calls: u32,
+    pub(super) open_for: Duration,
+    pub(super) probes: u32,
+    pub(super) recovery: Duration,
+}
+
+impl Breaker {
+    /// Opens for 10 s when half of the last 100 calls failed, once it has seen 20.
+    pub const fn new() -> Self {
+        Self {
+            failure_ratio: 0.5,
+            slow_after: None,
+            slow_ratio: 1.0,
+            window: 100,
+            min_calls: 20,
+            open_for: Duration::from_secs(10),
+            probes: 3,
+            recovery: Duration::from_secs(5),
+        }
+    }
+
+    /// Opens when this share of the window failed: above 0 and at most 1. The default is 0.5.
+    pub const fn failure_ratio(mut self, ratio: f64) -> Self {
+        self.failure_ratio = ratio;
+        self
+    }
+
+    /// Also opens when `ratio` of the window took at least `threshold` to answer, or was
+    /// abandoned after that long. Off by default.
+    pub const fn slow_calls(mut self, threshold: Duration, ratio: f64) -> Self {
+        self.slow_after = Some(threshold);
+        self.slow_ratio = ratio;
+        self
+    }
+
+    /// Judges by this many of the latest calls, at most a million. The default is 100.
+    pub const fn window(mut self, calls: u32) -> Self {
+        self.window = calls;
+        self
+    }
+
+    /// Stays closed until the window holds this many calls. The default is 20.
+    pub const fn min_calls(mut self, calls: u32) -> Self {
+        self.min_calls = calls;
+        self
+    }
+
+    /// Stays open this long before it probes. A probe that hangs for as long gives its place to
+    /// another. The default is 10 s.
+    pub const fn open_for(mut self, duration: Duration) -> Self {
+        self.open_for = duration;
+        self
+    }
+
+    /// Lets this many probes run at once, and recovers after as many succeed. One that fails or
+    /// is slow opens the breaker again. The default is 3.
+    pub const fn probes(mut self, calls: u32) -> Self {
+        self.probes = calls;
+        self
+    }
+
+    /// Takes this long to raise the calls allowed at once from the number of probes back to
+    /// `max_concurrent`. The default is 5 s, and zero closes the breaker in one step.
+    pub const fn recovery(mut self, duration: Duration) -> Self {
+        self.recovery = duration;
+        self
+    }
+
+    fn validate(&self) -> Result<(), InvalidGuard> {
+        for (ratio, setting) in [
+            (self.failure_ratio, "failure_ratio"),
+            (self.slow_ratio, "slow_calls"),
+        ] {
+            let valid = ratio > 0.0 && ratio <= 1.0;
+            InvalidGuard::unless(valid, setting, "needs a ratio above 0 and at most 1")?;
+        }
+        if let Some(threshold) = self.slow_after {
+            InvalidGuard::if_zero_or_too_long(threshold, "slow_calls")?;
+        }
+        InvalidGuard::if_zero(self.min_calls == 0, "min_calls")?;
+        InvalidGuard::unless(
+            (self.min_calls..=1_000_000).contains(&self.window),
+            "window",
+            "must be at least `min_calls` and at most a million",
+        )?;
+        InvalidGuard::if_zero(self.probes == 0, "probes")?;
+        InvalidGuard::if_zero_or_too_long(self.open_for, "open_for")?;
+        InvalidGuard::if_too_long(self.recovery, "recovery")
+    }
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self::new()
+    }
+}

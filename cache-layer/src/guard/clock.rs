@@ -1,0 +1,50 @@
+//! Time as a number that fits an atomic.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Nanoseconds since a [`Clock`] was made. Signed, because a runtime with a paused clock may be
+/// behind the one that made it.
+pub(super) type Nanos = i64;
+
+/// The longest duration that a setting may have. Sums of a few stay far inside [`Nanos`].
+pub(super) const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+/// Reads tokio's clock, so that pausing it in a test drives the guard.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Clock {
+    origin: Instant,
+}
+
+impl Clock {
+    pub(super) fn new() -> Self {
+        Self {
+            origin: Instant::now(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        let now = Instant::now();
+        match now.checked_duration_since(self.origin) {
+            Some(elapsed) => nanos(elapsed),
+            None => -nanos(self.origin.duration_since(now)),
+        }
+    }
+
+    /// How long it is since `earlier`.
+    pub(super) fn since(&self, earlier: Nanos) -> Duration {
+        duration(self.now().saturating_sub(earlier))
+    }
+}
+
+#[inline]
+pub(super) fn nanos(duration: Duration) -> Nanos {
+    Nanos::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
+}
+
+/// A negative span is zero.
+pub(super) fn duration(nanos: Nanos) -> Duration {
+    Duration::from_nanos(u64::try_from(nanos).unwrap_or(0))
+}

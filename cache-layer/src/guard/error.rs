@@ -1,0 +1,130 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::clock::LONGEST;
+
+/// A call that a [`Guard`](super::Guard) refused or cut short.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("guard `{guard}` rejected the call: {}", refusal.cause)]
+pub struct Rejected {
+    guard: Arc<str>,
+    refusal: Refusal,
+}
+
+impl Rejected {
+    pub(super) fn new(guard: Arc<str>, refusal: Refusal) -> Self {
+        Self { guard, refusal }
+    }
+
+    /// The name of the guard.
+    pub fn guard(&self) -> &str {
+        &self.guard
+    }
+
+    /// Which limit the call met.
+    pub fn cause(&self) -> RejectCause {
+        self.refusal.cause
+    }
+
+    /// How long that limit will go on refusing, where this is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal.retry_after
+    }
+}
+
+/// Lets a function that returns [`std::io::Result`] have a guard.
+impl From<Rejected> for std::io::Error {
+    fn from(rejected: Rejected) -> Self {
+        let kind = match rejected.cause() {
+            RejectCause::Timeout => std::io::ErrorKind::TimedOut,
+            _ => std::io::ErrorKind::ResourceBusy,
+        };
+        Self::new(kind, rejected)
+    }
+}
+
+/// The limit behind a [`Rejected`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RejectCause {
+    /// The origin's rate limit is used up.
+    RateLimit,
+    /// Too many calls are running, and none ended in time.
+    Bulkhead,
+    /// The breaker is open, or is letting only a few calls through.
+    Breaker,
+    /// The call was admitted and ran out of time. The origin may have acted on it.
+    Timeout,
+    /// This client's own rate limit is used up.
+    ClientLimit,
+    /// This client is on the blocklist.
+    Blocked,
+}
+
+impl fmt::Display for RejectCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RateLimit => "rate limit exceeded",
+            Self::Bulkhead => "too many concurrent calls",
+            Self::Breaker => "circuit breaker is open",
+            Self::Timeout => "timed out",
+            Self::ClientLimit => "client rate limit exceeded",
+            Self::Blocked => "client is blocked",
+        })
+    }
+}
+
+/// One limit's answer, before it is counted and given the guard's name.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Refusal {
+    pub(super) cause: RejectCause,
+    retry_after: Option<Duration>,
+}
+
+impl RejectCause {
+    pub(super) fn lasting(self, retry_after: Duration) -> Refusal {
+        Refusal {
+            cause: self,
+            retry_after: Some(retry_after),
+        }
+    }
+}
+
+impl From<RejectCause> for Refusal {
+    fn from(cause: RejectCause) -> Self {
+        Self {
+            cause,
+            retry_after: None,
+        }
+    }
+}
+
+/// A setting that a guard cannot work with.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("invalid guard setting: `{setting}` {problem}")]
+pub struct InvalidGuard {
+    setting: &'static str,
+    problem: &'static str,
+}
+
+impl InvalidGuard {
+    pub(super) fn unless(
+        valid: bool,
+        setting: &'static str,
+        problem: &'static str,
+    ) -> Result<(), Self> {
+        valid.then_some(()).ok_or(Self { setting, problem })
+    }
+
+    pub(super) fn if_zero(zero: bool, setting: &'static str) -> Result<(), Self> {
+        Self::unless(!zero, setting, "must be greater than zero")
+    }
+
+    pub(super) fn if_too_long(span: Duration, setting: &'static str) -> Result<(), Self> {
+        Self::unless(span <= LONGEST, setting, "must be at most ten years")
+    }
+
+    pub(super) fn if_zero_or_too_long(span: Duration, setting: &'static str) -> Result<(), Self> {
+        Self::if_zero(span.is_zero(), setting)?;
+        Self::if_too_long(span, setting)
+    }
+}

@@ -1,0 +1,150 @@
+//! One origin's budget: a rate limit, a bulkhead, a breaker and a timeout.
+//!
+//! A guard spawns no task and keeps no timer, so it outlives any runtime. A healthy call reads
+//! the clock once and allocates nothing.
+
+mod admit;
+mod breaker;
+mod builder;
+mod bulkhead;
+mod clock;
+mod error;
+mod loan;
+mod permit;
+mod rate;
+mod scope;
+mod stats;
+mod window;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub(crate) use self::{admit::Patience, permit::Permit};
+pub use self::{
+    breaker::BreakerState,
+    builder::{Breaker, GuardBuilder},
+    error::{InvalidGuard, RejectCause, Rejected},
+    rate::Rate,
+    stats::{GuardSnapshot, Refusals},
+};
+use self::{breaker::Circuit, bulkhead::Bulkhead, clock::Clock, rate::Limiter, stats::Counters};
+
+/// A rate limit, a bulkhead, a circuit breaker and a timeout for one origin.
+///
+/// Clones share the budget. A guard is re-entrant: a call made inside one that the same guard
+/// admitted borrows its permit, one borrower at a time. The two are charged to the rate once, and
+/// count for the breaker as one call, which fails if either does.
+///
+/// ```
+/// use cache_layer::{Guard, Rate};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> anyhow::Result<()> {
+/// # async fn count_orders() -> std::io::Result<u64> { Ok(3) }
+/// let db = Guard::builder("db")
+///     .max_concurrent(20)
+///     .rate_limit(Rate::per_second(500))
+///     .timeout(Duration::from_secs(2))
+///     .build()?;
+///
+/// let orders = db.call(count_orders(), Result::is_err).await??;
+/// # assert_eq!(orders, 3);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Guard {
+    inner: Arc<Inner>,
+}
+
+struct Inner {
+    name: Arc<str>,
+    clock: Clock,
+    rate: Option<Limiter>,
+    bulkhead: Bulkhead,
+    circuit: Circuit,
+    max_wait: Duration,
+    timeout: Option<Duration>,
+    observe_only: bool,
+    counters: Counters,
+}
+
+impl Guard {
+    /// Starts a guard with the default limits. The name appears in errors, logs and snapshots.
+    pub fn builder(name: impl Into<String>) -> GuardBuilder {
+        GuardBuilder::new(name.into())
+    }
+
+    /// The name given to [`Guard::builder`].
+    pub fn name(&self) -> &str {
+        &self.inner.name
+    }
+
+    /// Runs `future` within the guard's limits.
+    ///
+    /// `failed` says whether the output is the origin's fault, and so counts for the breaker.
+    ///
+    /// # Errors
+    ///
+    /// If the call is refused, in which case `future` is never polled, or if it times out.
+    pub async fn call<F: IntoFuture>(
+        &self,
+        future: F,
+        failed: impl FnOnce(&F::Output) -> bool,
+    ) -> Result<F::Output, Rejected> {
+        let mut permit = self.admit(Patience::Wait).await?;
+        let output = permit.run(future.into_future()).await?;
+        permit.finish(failed(&output));
+        Ok(output)
+    }
+
+    /// The breaker's state now.
+    pub fn state(&self) -> BreakerState {
+        self.inner.circuit.state(self.inner.clock.now())
+    }
+
+    /// Refuses every new call until [`reset`](Self::reset) or [`force_closed`](Self::force_closed).
+    pub fn force_open(&self) {
+        self.inner.circuit.force_open();
+    }
+
+    /// Keeps the breaker closed, whatever fails, until [`reset`](Self::reset) or
+    /// [`force_open`](Self::force_open). The other limits still apply.
+    pub fn force_closed(&self) {
+        self.inner.circuit.force_closed();
+    }
+
+    /// Closes the breaker, forgets past failures, and lets it open by itself again.
+    pub fn reset(&self) {
+        self.inner.circuit.reset();
+    }
+
+    /// The guard's counters and state.
+    pub fn snapshot(&self) -> GuardSnapshot {
+        GuardSnapshot::of(self)
+    }
+
+    /// Whether the code now running is inside a call that this guard admitted.
+    pub(crate) fn is_held(&self) -> bool {
+        scope::contains(self.id())
+    }
+
+    /// Whether the two share one budget.
+    pub(crate) fn same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
+    }
+
+    /// Unique among the guards that are alive.
+    #[inline]
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.inner).addr()
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard")
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}

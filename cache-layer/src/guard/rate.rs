@@ -1,0 +1,125 @@
+//! Rate limits, by the generic cell rate algorithm.
+
+use std::{
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::{
+    InvalidGuard,
+    clock::{LONGEST, Nanos, duration, nanos},
+};
+
+/// A sustained rate with a burst: in `t` seconds at most `burst + rate × t` calls pass.
+///
+/// ```
+/// use cache_layer::Rate;
+///
+/// let steady = Rate::per_second(500).burst(50);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Rate {
+    calls: u32,
+    period: Duration,
+    burst: u32,
+}
+
+impl Rate {
+    /// `calls` a second, with a burst of the same number.
+    pub const fn per_second(calls: u32) -> Self {
+        Self::per(Duration::from_secs(1), calls)
+    }
+
+    /// `calls` a minute, with a burst of the same number.
+    pub const fn per_minute(calls: u32) -> Self {
+        Self::per(Duration::from_secs(60), calls)
+    }
+
+    const fn per(period: Duration, calls: u32) -> Self {
+        Self {
+            calls,
+            period,
+            burst: calls,
+        }
+    }
+
+    /// Sets how many calls may pass at once after a quiet spell.
+    #[must_use]
+    pub const fn burst(mut self, calls: u32) -> Self {
+        self.burst = calls;
+        self
+    }
+
+    pub(super) fn pace(self, setting: &'static str) -> Result<Pace, InvalidGuard> {
+        InvalidGuard::if_zero(self.calls == 0, setting)?;
+        InvalidGuard::unless(self.burst > 0, setting, "needs a burst greater than zero")?;
+        let (period, calls) = (nanos(self.period), Nanos::from(self.calls));
+        let interval = (period + calls - 1) / calls;
+        let depth = interval.saturating_mul(self.burst.into());
+        InvalidGuard::unless(
+            depth <= nanos(LONGEST),
+            setting,
+            "has a burst that takes over ten years to refill",
+        )?;
+        // The interval is rounded up. Forgiving what that adds to one period, though never a
+        // whole call, lets a period refill exactly its number of calls.
+        let rounding = (interval * calls - period).min(interval - 1);
+        Ok(Pace {
+            interval,
+            tolerance: depth - interval + rounding,
+        })
+    }
+}
+
+/// A valid [`Rate`].
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Pace {
+    /// The time that one call costs.
+    interval: Nanos,
+    /// How far ahead of the clock calls may have spent.
+    tolerance: Nanos,
+}
+
+/// A rate limit in one atomic: the time up to which calls have spent.
+#[derive(Debug)]
+pub(super) struct Limiter {
+    pace: Pace,
+    spent_until: AtomicI64,
+}
+
+impl Limiter {
+    pub(super) fn new(pace: Pace) -> Self {
+        Self {
+            pace,
+            spent_until: AtomicI64::new(Nanos::MIN),
+        }
+    }
+
+    /// Whether a call could pass now; if not, how long until one can.
+    #[inline]
+    pub(super) fn peek(&self, now: Nanos) -> Result<(), Duration> {
+        self.spend(self.spent_until.load(Relaxed), now).map(drop)
+    }
+
+    /// Charges one call, or says how long until one can pass.
+    #[inline]
+    pub(super) fn take(&self, now: Nanos) -> Result<(), Duration> {
+        let mut seen = self.spent_until.load(Relaxed);
+        loop {
+            let next = self.spend(seen, now)?;
+            match (self.spent_until).compare_exchange_weak(seen, next, Relaxed, Relaxed) {
+                Ok(_) => return Ok(()),
+                Err(changed) => seen = changed,
+            }
+        }
+    }
+
+    #[inline]
+    fn spend(&self, spent_until: Nanos, now: Nanos) -> Result<Nanos, Duration> {
+        let from = spent_until.max(now);
+        match from - now - self.pace.tolerance {
+            ..=0 => Ok(from + self.pace.interval),
+            early => Err(duration(early)),
+        }
+    }
+}

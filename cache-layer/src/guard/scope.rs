@@ -1,0 +1,58 @@
+//! Which permits the running code is inside.
+//!
+//! A permit is on this thread's stack only while its call is being polled, so it follows the
+//! future from thread to thread and never reaches a task that the future spawns.
+
+use std::{cell::RefCell, sync::Arc};
+
+use super::loan::Loan;
+
+thread_local! {
+    static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Frame {
+    guard: usize,
+    /// Made by the first nested call, so that a call without one allocates nothing.
+    loan: Option<Arc<Loan>>,
+}
+
+/// Runs `f` inside a permit of `guard`, whose `loan` is filled in if `f` borrows it.
+#[inline]
+pub(super) fn enter<T>(guard: usize, loan: &mut Option<Arc<Loan>>, f: impl FnOnce() -> T) -> T {
+    struct Exit<'a>(&'a mut Option<Arc<Loan>>);
+
+    impl Drop for Exit<'_> {
+        #[inline]
+        fn drop(&mut self) {
+            *self.0 = with_frames(Vec::pop).flatten().and_then(|frame| frame.loan);
+        }
+    }
+
+    let entered = with_frames(|frames| {
+        let loan = loan.take();
+        frames.push(Frame { guard, loan });
+    });
+    let _exit = entered.map(|()| Exit(loan));
+    f()
+}
+
+pub(super) fn contains(guard: usize) -> bool {
+    with_frames(|frames| frames.iter().any(|frame| frame.guard == guard)).unwrap_or(false)
+}
+
+/// The loan of the innermost permit of `guard`. Each depth has its own, so a borrower can lend in
+/// turn without waiting for itself.
+#[inline]
+pub(super) fn innermost(guard: usize) -> Option<Arc<Loan>> {
+    with_frames(|frames| {
+        let frame = frames.iter_mut().rfind(|frame| frame.guard == guard)?;
+        Some(Arc::clone(frame.loan.get_or_insert_with(Loan::new)))
+    })?
+}
+
+/// `None` while the thread is being torn down.
+#[inline]
+fn with_frames<T>(f: impl FnOnce(&mut Vec<Frame>) -> T) -> Option<T> {
+    FRAMES.try_with(|frames| f(&mut frames.borrow_mut())).ok()
+}

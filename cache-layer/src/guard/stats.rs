@@ -1,0 +1,112 @@
+//! A guard's counters, and the snapshot that reports them.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::{BreakerState, Guard, RejectCause};
+
+#[derive(Debug, Default)]
+pub(super) struct Counters {
+    pub(super) admitted: AtomicU64,
+    pub(super) failed: AtomicU64,
+    pub(super) slow: AtomicU64,
+    /// Calls running without a slot, which only an observing guard allows.
+    pub(super) excused: AtomicUsize,
+    /// By [`RejectCause`].
+    refusals: [AtomicU64; 6],
+}
+
+impl Counters {
+    pub(super) fn count(&self, cause: RejectCause) {
+        self.refusals[cause as usize].fetch_add(1, Relaxed);
+    }
+
+    fn refusals(&self) -> Refusals {
+        let read = |cause| self.refusals[cause as usize].load(Relaxed);
+        Refusals {
+            rate_limit: read(RejectCause::RateLimit),
+            bulkhead: read(RejectCause::Bulkhead),
+            breaker: read(RejectCause::Breaker),
+            timeout: read(RejectCause::Timeout),
+            client_limit: read(RejectCause::ClientLimit),
+            blocked: read(RejectCause::Blocked),
+        }
+    }
+}
+
+/// A guard's state, and its counts since it was built.
+///
+/// A call that borrows another's permit is counted as part of that call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GuardSnapshot {
+    /// The guard's name.
+    pub name: String,
+    /// The breaker's state.
+    pub state: BreakerState,
+    /// Calls running now.
+    pub in_flight: usize,
+    /// Calls waiting for a running one to end.
+    pub queued: usize,
+    /// Calls let through to the origin.
+    pub admitted: u64,
+    /// Admitted calls that failed or timed out.
+    pub failed: u64,
+    /// Admitted calls that the breaker found slow.
+    pub slow: u64,
+    /// Calls refused or cut short.
+    pub refused: Refusals,
+    /// Calls that met a limit and went on, because the guard only observes. Under `bulkhead`
+    /// this includes calls that would have queued and might then have been admitted.
+    pub would_refuse: Refusals,
+}
+
+impl GuardSnapshot {
+    pub(super) fn of(guard: &Guard) -> Self {
+        let inner = &*guard.inner;
+        let counters = &inner.counters;
+        let (refused, would_refuse) = if inner.observe_only {
+            (Refusals::default(), counters.refusals())
+        } else {
+            (counters.refusals(), Refusals::default())
+        };
+        Self {
+            name: guard.name().to_owned(),
+            state: guard.state(),
+            in_flight: inner.bulkhead.in_flight() + counters.excused.load(Relaxed),
+            queued: inner.bulkhead.queued(),
+            admitted: counters.admitted.load(Relaxed),
+            failed: counters.failed.load(Relaxed),
+            slow: counters.slow.load(Relaxed),
+            refused,
+            would_refuse,
+        }
+    }
+}
+
+/// A count for each [`RejectCause`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// [`RejectCause::RateLimit`].
+    pub rate_limit: u64,
+    /// [`RejectCause::Bulkhead`].
+    pub bulkhead: u64,
+    /// [`RejectCause::Breaker`].
+    pub breaker: u64,
+    /// [`RejectCause::Timeout`].
+    pub timeout: u64,
+    /// [`RejectCause::ClientLimit`].
+    pub client_limit: u64,
+    /// [`RejectCause::Blocked`].
+    pub blocked: u64,
+}
+
+impl Refusals {
+    /// The sum over all causes.
+    pub fn total(&self) -> u64 {
+        let origin = self.rate_limit + self.bulkhead + self.breaker + self.timeout;
+        origin + self.client_limit + self.blocked
+    }
+}
