@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
@@ -28,6 +29,7 @@ kill -s KILL -- "-$$"
 #[derive(Debug)]
 pub(crate) struct Process {
     child: Mutex<Option<Child>>,
+    frozen: AtomicBool,
     watchdog: Child,
     dir: TempDir,
 }
@@ -48,6 +50,7 @@ impl Process {
         armed.read_exact(&mut [0]).expect("arm the watchdog");
         Self {
             child: Mutex::new(None),
+            frozen: AtomicBool::new(false),
             watchdog,
             dir,
         }
@@ -66,6 +69,7 @@ impl Process {
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;
+        self.frozen.store(false, Ordering::SeqCst);
         *self.child.lock() = Some(child);
         Ok(())
     }
@@ -79,6 +83,10 @@ impl Process {
     /// The child's id, while it runs or is frozen.
     pub(crate) fn id(&self) -> Option<u32> {
         running(&mut self.child.lock()).map(|child| child.id())
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.id().is_some() && !self.frozen.load(Ordering::SeqCst)
     }
 
     pub(crate) fn exit_status(&self) -> Option<ExitStatus> {
@@ -98,6 +106,7 @@ impl Process {
     pub(crate) fn freeze(&self) {
         let mut child = self.child.lock();
         let pid = Pid::from_child(running(&mut child).expect("a live process to freeze"));
+        self.frozen.store(true, Ordering::SeqCst);
         kill_process(pid, Signal::STOP).expect("send SIGSTOP");
         let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         retry_on_intr(|| waitid(WaitId::Pid(pid), options)).expect("wait for the child to stop");
@@ -106,6 +115,7 @@ impl Process {
     pub(crate) fn thaw(&self) {
         if let Some(child) = running(&mut self.child.lock()) {
             kill_process(Pid::from_child(child), Signal::CONT).expect("send SIGCONT");
+            self.frozen.store(false, Ordering::SeqCst);
         }
     }
 }

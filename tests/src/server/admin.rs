@@ -8,8 +8,8 @@ use redis::{Client, Cmd, Connection, ConnectionLike, RedisResult, Value};
 
 use crate::DEADLINE;
 
-/// The ACL rules of the user that [`Admin`] logs in as.
-pub(super) const USER: &str = "harness on >harness ~* &* +@all";
+/// The name and the password of the user that the harness, replicas and sentinels log in as.
+pub(crate) const ADMIN: &str = "harness";
 
 /// A blocking connection, so that it belongs to no runtime and no timer of tokio's can end a wait.
 /// It is kept between commands, so that logging in does not show in the command counts.
@@ -21,7 +21,7 @@ pub(super) struct Admin {
 
 impl Admin {
     pub(super) fn new(socket: &Path) -> Self {
-        let url = format!("unix://{}?user=harness&pass=harness", socket.display());
+        let url = format!("unix://{}?user={ADMIN}&pass={ADMIN}", socket.display());
         Self {
             client: Client::open(url).expect("a valid socket URL"),
             idle: Arc::default(),

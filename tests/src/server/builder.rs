@@ -2,16 +2,19 @@
 
 use std::fs;
 
-use super::admin::{self, Admin};
-use super::{CONFIG_FILE, DATA_DIR, DATA_FILE, Redis, SOCKET_FILE};
-use crate::Port;
+use super::admin::{ADMIN, Admin};
+use super::{CONFIG_FILE, DATA_DIR, DATA_FILE, Mode, Redis, SOCKET_FILE};
 use crate::process::Process;
+use crate::{Authority, Port};
 
 /// The settings of a [`Redis`]. They survive its restarts.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RedisBuilder {
+    mode: Mode,
     lines: Vec<String>,
+    /// Each TLS setting that names a file, with that file's contents.
+    tls_files: Vec<(&'static str, String)>,
 }
 
 impl RedisBuilder {
@@ -34,6 +37,27 @@ impl RedisBuilder {
         self.config(format!("user {name} on \">{password}\" {rules}"))
     }
 
+    /// Also listens with TLS, at [`Redis::tls_url`], under a certificate from `authority`.
+    pub fn tls(mut self, authority: &Authority) -> Self {
+        let identity = authority.issue();
+        self.tls_files = vec![
+            ("tls-ca-cert-file", authority.certificate()),
+            ("tls-cert-file", identity.certificate),
+            ("tls-key-file", identity.key),
+        ];
+        self.config("tls-auth-clients no")
+    }
+
+    /// Like [`tls`](Self::tls), and requires of clients a certificate from `authority`.
+    pub fn mutual_tls(self, authority: &Authority) -> Self {
+        self.tls(authority).config("tls-auth-clients yes")
+    }
+
+    pub(crate) fn sentinel(mut self) -> Self {
+        self.mode = Mode::Sentinel;
+        self
+    }
+
     /// Starts the server, and waits until it answers.
     pub async fn start(self) -> Redis {
         let process = Process::new();
@@ -46,7 +70,9 @@ impl RedisBuilder {
             format!("port {}", port.number()),
             format!("unixsocket {socket:?}"),
             format!("dir {dir:?}"),
-            format!("user {}", admin::USER),
+            format!("user {ADMIN} on >{ADMIN} ~* &* +@all"),
+            format!("masteruser {ADMIN}"),
+            format!("masterauth {ADMIN}"),
             format!("dbfilename {DATA_FILE}"),
             format!("appenddirname {DATA_DIR}"),
             // A write reaches the kernel before its reply is sent, and so survives SIGKILL.
@@ -56,13 +82,26 @@ impl RedisBuilder {
             "save \"\"".to_owned(),
             "repl-diskless-sync-delay 0".to_owned(),
         ];
+        let tls_port = (!self.tls_files.is_empty()).then(Port::reserve);
+        lines.extend(
+            tls_port
+                .iter()
+                .map(|port| format!("tls-port {}", port.number())),
+        );
+        for (setting, contents) in self.tls_files {
+            let path = dir.join(setting);
+            fs::write(&path, contents).expect("write a TLS file");
+            lines.push(format!("{setting} {path:?}"));
+        }
         lines.extend(self.lines);
         fs::write(dir.join(CONFIG_FILE), lines.join("\n") + "\n").expect("write redis.conf");
 
         let redis = Redis {
+            mode: self.mode,
             admin: Admin::new(&socket),
             process,
             port,
+            tls_port,
         };
         redis.launch().await;
         redis

@@ -8,10 +8,11 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::{env, fs, io, thread};
 
 use redis::{FromRedisValue, RedisResult, ToRedisArgs, Value};
 
+pub(crate) use self::admin::ADMIN;
 use self::admin::Admin;
 pub use self::builder::RedisBuilder;
 pub use self::counts::CommandCounts;
@@ -23,6 +24,14 @@ const CONFIG_FILE: &str = "redis.conf";
 const SOCKET_FILE: &str = "redis.sock";
 const DATA_FILE: &str = "dump.rdb";
 const DATA_DIR: &str = "appendonlydir";
+const LOG_TAIL_LINES: usize = 40;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Mode {
+    #[default]
+    Server,
+    Sentinel,
+}
 
 /// A Redis server of the test's own, which ends when this is dropped.
 ///
@@ -39,10 +48,12 @@ const DATA_DIR: &str = "appendonlydir";
 /// ```
 #[derive(Debug)]
 pub struct Redis {
+    mode: Mode,
     admin: Admin,
     // Before the ports, so that they are given up only when the server is gone.
     process: Process,
     port: Port,
+    tls_port: Option<Port>,
 }
 
 impl Redis {
@@ -71,6 +82,16 @@ impl Redis {
         format!("redis+unix://{}", self.socket().display())
     }
 
+    /// `rediss://127.0.0.1:PORT`, for a server that was built with TLS.
+    pub fn tls_url(&self) -> String {
+        format!("rediss://{}", self.tls_addr())
+    }
+
+    /// The address behind [`tls_url`](Self::tls_url).
+    pub fn tls_addr(&self) -> SocketAddr {
+        self.tls_port.as_ref().expect("a server with TLS").addr()
+    }
+
     /// The address behind [`url`](Self::url).
     pub fn addr(&self) -> SocketAddr {
         self.port.addr()
@@ -84,6 +105,11 @@ impl Redis {
     /// The server's process id, unless it is dead.
     pub fn pid(&self) -> Option<u32> {
         self.process.id()
+    }
+
+    /// Whether the server is neither dead nor frozen.
+    pub fn is_running(&self) -> bool {
+        self.process.is_running()
     }
 
     /// What the server has logged since it last started.
@@ -172,6 +198,42 @@ impl Redis {
         self.launch().await;
     }
 
+    /// Waits until a replica has every write that this master has acknowledged, so that a
+    /// failover loses none.
+    pub async fn replicated(&self) {
+        let offset = self.info("master_repl_offset").await;
+        let written: u64 = offset.and_then(|n| n.parse().ok()).expect("an offset");
+        until("a replica to catch up", || async {
+            // Asks the replica for its offset, which it otherwise reports once a second.
+            self.run(("WAIT", 2, 1)).await;
+            let replica = self.info("slave0").await?;
+            let offset = replica.split(',').find_map(|f| f.strip_prefix("offset="))?;
+            (offset.parse::<u64>().ok()? >= written).then_some(())
+        })
+        .await;
+    }
+
+    pub(crate) async fn is_synced_replica(&self) -> bool {
+        self.info("master_link_status").await.as_deref() == Some("up")
+    }
+
+    pub(crate) async fn revive(&self) {
+        self.thaw();
+        if !self.is_running() {
+            self.restart_with_data().await;
+        }
+    }
+
+    /// Adds the end of the log to a failing test's output, where it tells how an election went.
+    pub(crate) fn show_log_if_failing(&self) {
+        if thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n");
+            eprintln!("---- log of {} ----\n{tail}", self.addr());
+        }
+    }
+
     fn socket(&self) -> PathBuf {
         self.dir().join(SOCKET_FILE)
     }
@@ -193,7 +255,9 @@ impl Redis {
         })
         .await;
         self.admin.disconnect();
-        self.reset_counts().await;
+        if self.mode == Mode::Server {
+            self.reset_counts().await;
+        }
     }
 
     fn spawn(&self) {
@@ -202,6 +266,9 @@ impl Redis {
         command
             .arg(self.dir().join(CONFIG_FILE))
             .stdin(Stdio::null());
+        if self.mode == Mode::Sentinel {
+            command.arg("--sentinel");
+        }
         if let Err(error) = self.process.spawn(&mut command) {
             panic!("cannot run {binary:?}: {error}; use tests/run, or set REDIS_SERVER");
         }
