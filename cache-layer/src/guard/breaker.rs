@@ -42,13 +42,7 @@ pub(super) struct Pass {
     /// A call that outlasts the phase that admitted it says nothing about the next one.
     epoch: u64,
     /// When it was admitted, if it is a probe.
-    probe: Option<Nanos>,
-}
-
-impl Pass {
-    pub(super) fn is_probe(&self) -> bool {
-        self.probe.is_some()
-    }
+    pub(super) probe: Option<Nanos>,
 }
 
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, io, iter, sync::Arc, time::Duration};
 
 use super::clock::LONGEST;
 
@@ -13,6 +13,18 @@ pub struct Rejected {
 impl Rejected {
     pub(super) fn new(guard: Arc<str>, refusal: Refusal) -> Self {
         Self { guard, refusal }
+    }
+
+    /// The refusal that `error` is, or was caused by.
+    pub(crate) fn find<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
+        // An I/O error's `source` skips the error that it wraps.
+        let cause = |&error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
+            Some(io) => io.get_ref().map(|inner| inner as _),
+            None => error.source(),
+        };
+        iter::successors(Some(error), cause)
+            .take(16)
+            .find_map(|error| error.downcast_ref())
     }
 
     /// The name of the guard.
@@ -31,12 +43,12 @@ impl Rejected {
     }
 }
 
-/// Lets a function that returns [`std::io::Result`] have a guard.
-impl From<Rejected> for std::io::Error {
+/// Lets a function that returns [`io::Result`] have a guard.
+impl From<Rejected> for io::Error {
     fn from(rejected: Rejected) -> Self {
         let kind = match rejected.cause() {
-            RejectCause::Timeout => std::io::ErrorKind::TimedOut,
-            _ => std::io::ErrorKind::ResourceBusy,
+            RejectCause::Timeout => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::ResourceBusy,
         };
         Self::new(kind, rejected)
     }

@@ -7,6 +7,7 @@ mod admit;
 mod breaker;
 mod builder;
 mod bulkhead;
+mod clients;
 mod clock;
 mod error;
 mod loan;
@@ -18,10 +19,16 @@ mod window;
 
 use std::{fmt, sync::Arc, time::Duration};
 
-pub(crate) use self::{admit::Patience, permit::Permit};
+#[cfg(feature = "http")]
+pub(crate) use self::clients::Visit;
+pub(crate) use self::{
+    admit::{Admission, Patience},
+    permit::Permit,
+};
 pub use self::{
     breaker::BreakerState,
     builder::{Breaker, GuardBuilder},
+    clients::{BlocklistFull, Clients, ClientsBuilder},
     error::{InvalidGuard, RejectCause, Rejected},
     rate::Rate,
     stats::{GuardSnapshot, Refusals},

@@ -102,9 +102,14 @@ impl Permit {
         self.settle();
     }
 
-    /// Whether the breaker is waiting for this call's verdict in order to close.
-    pub(crate) fn is_probe(&self) -> bool {
-        self.pass.as_ref().is_some_and(Pass::is_probe)
+    /// Notes that the answer is streaming well. A probe that has done so for a second has
+    /// succeeded, or streams that never end would keep the breaker from closing.
+    #[cfg(feature = "http")]
+    pub(crate) fn streaming(&mut self) {
+        let probed_at = self.pass.as_ref().and_then(|pass| pass.probe);
+        if probed_at.is_some_and(|at| self.guard.inner.clock.since(at).as_secs() >= 1) {
+            self.report(false);
+        }
     }
 
     /// Runs `f` with this permit on loan to the calls that it makes.
@@ -179,9 +184,9 @@ impl Permit {
         self.set_stage(Stage::Answered { slow });
     }
 
-    /// A failure is never overruled.
+    /// Sets the verdict that dropping the permit will give. A failure is never overruled.
     #[inline]
-    fn judge(&mut self, failed: bool) {
+    pub(crate) fn judge(&mut self, failed: bool) {
         self.verdict = match self.verdict {
             Verdict::Unknown | Verdict::Succeeded if failed => Verdict::Failed,
             Verdict::Unknown => Verdict::Succeeded,

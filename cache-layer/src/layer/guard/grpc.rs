@@ -1,0 +1,40 @@
+//! The guard around a gRPC service: HTTP, with the status in the headers or the trailers.
+
+use tonic::{Code, server::NamedService};
+
+use super::{GuardLayer, GuardService, Http};
+use crate::{Guard, layer::status::Judge};
+
+/// The settings of [`GuardLayer::grpc`].
+pub type Grpc = Http<Code>;
+
+impl GuardLayer<Grpc> {
+    /// Guards a tonic server, one of its services, or a client's channel.
+    ///
+    /// `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE`, `DATA_LOSS` and transport errors
+    /// are failures. A refusal is `RESOURCE_EXHAUSTED` (rate limits and blocklist), `UNAVAILABLE`
+    /// (bulkhead and breaker) or `DEADLINE_EXCEEDED` (timeout). The timeout covers the wait for
+    /// the response's headers; a stream keeps its permit until it ends.
+    ///
+    /// ```
+    /// use cache_layer::{Guard, GuardLayer};
+    ///
+    /// let db = Guard::builder("db").max_concurrent(20).build()?;
+    /// let server = tonic::transport::Server::builder().layer(GuardLayer::grpc(db));
+    /// # Ok::<(), cache_layer::InvalidGuard>(())
+    /// ```
+    pub fn grpc(guard: Guard) -> Self {
+        let protocol = Http::new(Judge::GRPC);
+        Self { guard, protocol }
+    }
+
+    /// Says which codes are the origin's fault and count for the breaker.
+    pub fn failure(mut self, is_failure: fn(Code) -> bool) -> Self {
+        self.protocol.judge = Judge::Grpc(is_failure);
+        self
+    }
+}
+
+impl<S: NamedService> NamedService for GuardService<S, Grpc> {
+    const NAME: &'static str = S::NAME;
+}

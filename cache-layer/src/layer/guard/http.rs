@@ -1,0 +1,193 @@
+//! The guard around an HTTP service: a refusal is a response, and the error type is untouched.
+
+use std::{
+    fmt,
+    hash::Hash,
+    marker::PhantomData,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, request::Parts};
+use http_body::Body;
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::{GuardLayer, GuardService, call::Call};
+use crate::{
+    Clients, Guard, Rejected,
+    guard::Visit,
+    layer::{BoxError, GuardBody, refusal, status::Judge},
+};
+
+type Fallback = dyn Fn(&Rejected) -> Response<UnsyncBoxBody<Bytes, BoxError>> + Send + Sync;
+type Screen = dyn Fn(&Parts, &Guard) -> Result<Option<Visit>, Rejected> + Send + Sync;
+
+/// The settings of [`GuardLayer::http`]. `Status` is the type of the protocol's statuses.
+#[derive(Clone)]
+pub struct Http<Status = StatusCode> {
+    pub(super) judge: Judge,
+    fallback: Option<Arc<Fallback>>,
+    screen: Option<Arc<Screen>>,
+    status: PhantomData<Status>,
+}
+
+impl<Status> Http<Status> {
+    pub(super) fn new(judge: Judge) -> Self {
+        Self {
+            judge,
+            fallback: None,
+            screen: None,
+            status: PhantomData,
+        }
+    }
+}
+
+impl GuardLayer<Http> {
+    /// Guards a router, a route, a handler or an HTTP client.
+    ///
+    /// A 5xx, an error, or a body that breaks off is a failure. A refusal is a 429 (rate limits
+    /// and blocklist), 503 (bulkhead and breaker) or 504 (timeout), with `Retry-After` where that
+    /// is known. The timeout covers the wait for the head; the permit lasts until the body ends.
+    ///
+    /// ```
+    /// use axum::{Router, routing::post};
+    /// use cache_layer::{Guard, GuardLayer};
+    ///
+    /// # async fn order() {}
+    /// let db = Guard::builder("db").max_concurrent(20).build()?;
+    /// let app: Router = Router::new().route("/orders", post(order).layer(GuardLayer::http(db)));
+    /// # Ok::<(), cache_layer::InvalidGuard>(())
+    /// ```
+    pub fn http(guard: Guard) -> Self {
+        let protocol = Http::new(Judge::HTTP);
+        Self { guard, protocol }
+    }
+
+    /// Says which statuses are the origin's fault and count for the breaker, in place of 5xx.
+    pub fn failure(mut self, is_failure: fn(StatusCode) -> bool) -> Self {
+        self.protocol.judge = Judge::Http(is_failure);
+        self
+    }
+}
+
+impl<Status> GuardLayer<Http<Status>> {
+    /// Answers refusals and timeouts with your own response.
+    pub fn fallback<F, B>(mut self, respond: F) -> Self
+    where
+        F: Fn(&Rejected) -> Response<B> + Send + Sync + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.protocol.fallback = Some(Arc::new(move |rejected| {
+            respond(rejected).map(|body| body.map_err(Into::into).boxed_unsync())
+        }));
+        self
+    }
+
+    /// Applies `clients` before the guard's own limits. A request for which `key` gives `None`
+    /// has no limit of its own. `Peer::of` is the key function for the peer's address.
+    pub fn per_client<F, K>(mut self, clients: Clients<K>, key: F) -> Self
+    where
+        F: Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+        K: Hash + 'static,
+    {
+        self.protocol.screen = Some(Arc::new(move |request, guard| {
+            let Some(client) = key(request) else {
+                return Ok(None);
+            };
+            clients.screen(&client, guard)?;
+            Ok(clients.visit(&client))
+        }));
+        self
+    }
+}
+
+impl<S, In, Out, Status> Service<Request<In>> for GuardService<S, Http<Status>>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+    Out: Body,
+{
+    type Response = Response<GuardBody<Out>>;
+    type Error = S::Error;
+    type Future = HttpFuture<S, In>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let screen = self.protocol.screen.as_ref();
+        let (call, visit) = match screen.map_or(Ok(None), |screen| screen(&head, &self.guard)) {
+            Ok(visit) => {
+                let request = Request::from_parts(head, body);
+                (Call::start(&self.guard, &mut self.inner, request), visit)
+            }
+            Err(rejected) => (Call::refused(rejected), None),
+        };
+        HttpFuture {
+            call,
+            visit,
+            judge: self.protocol.judge,
+            fallback: self.protocol.fallback.clone(),
+        }
+    }
+}
+
+/// The future of a guarded HTTP or gRPC service.
+#[pin_project]
+#[must_use = "futures do nothing unless polled"]
+pub struct HttpFuture<S: Service<Request<In>>, In> {
+    #[pin]
+    call: Call<S, Request<In>>,
+    visit: Option<Visit>,
+    judge: Judge,
+    fallback: Option<Arc<Fallback>>,
+}
+
+impl<S, In, Out> Future for HttpFuture<S, In>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+    Out: Body,
+{
+    type Output = Result<Response<GuardBody<Out>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        Poll::Ready(match (ready!(this.call.poll(cx)), this.fallback) {
+            (Ok((Ok(response), permit)), _) => Ok(GuardBody::hold(
+                response,
+                permit,
+                *this.judge,
+                this.visit.take(),
+            )),
+            (Ok((Err(error), permit)), _) => {
+                permit.finish(true);
+                Err(error)
+            }
+            (Err(rejected), None) => {
+                Ok(refusal::respond(*this.judge, rejected).map(GuardBody::refusal))
+            }
+            (Err(rejected), Some(fallback)) => {
+                let mut response = fallback(&rejected);
+                response.extensions_mut().insert(rejected);
+                Ok(response.map(GuardBody::fallback))
+            }
+        })
+    }
+}
+
+impl<Status> fmt::Debug for Http<Status> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+impl<S: Service<Request<In>>, In> fmt::Debug for HttpFuture<S, In> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpFuture").finish_non_exhaustive()
+    }
+}

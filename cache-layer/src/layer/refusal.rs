@@ -1,0 +1,79 @@
+//! A [`Rejected`] as a response.
+//!
+//! The response names the cause but not the guard, and carries the `Rejected` in its extensions,
+//! so that a guard further out does not take it for a failure.
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+
+use super::status::Judge;
+use crate::{RejectCause, Rejected};
+
+/// The response that stands for `rejected` in the protocol of `judge`.
+pub(crate) fn respond(judge: Judge, rejected: Rejected) -> Response<Bytes> {
+    match judge {
+        Judge::Http(_) => http(rejected),
+        #[cfg(feature = "grpc")]
+        Judge::Grpc(_) => grpc(rejected),
+    }
+}
+
+fn http(rejected: Rejected) -> Response<Bytes> {
+    use RejectCause::{Blocked, Breaker, Bulkhead, ClientLimit, RateLimit, Timeout};
+
+    let mut response = Response::new(format!("{}\n", rejected.cause()).into());
+    *response.status_mut() = match rejected.cause() {
+        RateLimit | ClientLimit | Blocked => StatusCode::TOO_MANY_REQUESTS,
+        Bulkhead | Breaker => StatusCode::SERVICE_UNAVAILABLE,
+        Timeout => StatusCode::GATEWAY_TIMEOUT,
+    };
+    let headers = response.headers_mut();
+    let text = HeaderValue::from_static("text/plain; charset=utf-8");
+    headers.insert(CONTENT_TYPE, text);
+    if let Some(wait) = rejected.retry_after() {
+        let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
+        headers.insert(RETRY_AFTER, seconds.into());
+    }
+    response.extensions_mut().insert(rejected);
+    response
+}
+
+/// Lets a handler return the refusal of a guarded call.
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for Rejected {
+    fn into_response(self) -> axum::response::Response {
+        http(self).map(Into::into)
+    }
+}
+
+/// A "trailers-only" response: HTTP 200, with the status in the headers and no body.
+#[cfg(feature = "grpc")]
+fn grpc(rejected: Rejected) -> Response<Bytes> {
+    let mut response = tonic::Status::from(rejected.clone()).into_http();
+    response.extensions_mut().insert(rejected);
+    response
+}
+
+/// Lets a gRPC method pass on the refusal of a guarded call with `?`.
+#[cfg(feature = "grpc")]
+impl From<Rejected> for tonic::Status {
+    fn from(rejected: Rejected) -> Self {
+        use RejectCause::{Blocked, Breaker, Bulkhead, ClientLimit, RateLimit, Timeout};
+
+        let code = match rejected.cause() {
+            RateLimit | ClientLimit | Blocked => tonic::Code::ResourceExhausted,
+            Bulkhead | Breaker => tonic::Code::Unavailable,
+            Timeout => tonic::Code::DeadlineExceeded,
+        };
+        let mut status = Self::new(code, rejected.cause().to_string());
+        if let Some(wait) = rejected.retry_after() {
+            let millis = i32::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX);
+            (status.metadata_mut()).insert("grpc-retry-pushback-ms", millis.into());
+        }
+        status.set_source(std::sync::Arc::new(rejected));
+        status
+    }
+}

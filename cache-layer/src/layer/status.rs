@@ -1,0 +1,116 @@
+//! Reads from a response whether the origin did its job.
+
+use http::{HeaderMap, Response, StatusCode};
+#[cfg(feature = "grpc")]
+use tonic::Code;
+
+use crate::Rejected;
+
+/// What a response says of the origin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Finding {
+    /// It answered, if only to say that the caller is wrong.
+    Healthy,
+    /// It answered that there is no such thing.
+    Missing,
+    /// It is at fault.
+    Failed,
+    /// Nothing: the caller gave up, or one of our guards refused.
+    Unknown,
+}
+
+/// A protocol, with the function that says which of its statuses are failures.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Judge {
+    Http(fn(StatusCode) -> bool),
+    #[cfg(feature = "grpc")]
+    Grpc(fn(Code) -> bool),
+}
+
+impl Judge {
+    pub(crate) const HTTP: Self = Self::Http(|status| status.is_server_error());
+
+    /// `UNIMPLEMENTED` is left out, because any caller can provoke it with a wrong path.
+    #[cfg(feature = "grpc")]
+    pub(crate) const GRPC: Self = Self::Grpc(|code| {
+        use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
+        matches!(
+            code,
+            Unknown | DeadlineExceeded | Internal | Unavailable | DataLoss
+        )
+    });
+
+    /// Judges a response by its head. `None` means that the status comes in the trailers.
+    pub(crate) fn head<B>(self, response: &Response<B>) -> Option<Finding> {
+        if rejection(response).is_some() {
+            return Some(Finding::Unknown);
+        }
+        match self {
+            Self::Http(is_failure) => Some(match response.status() {
+                status if is_failure(status) => Finding::Failed,
+                StatusCode::NOT_FOUND => Finding::Missing,
+                _ => Finding::Healthy,
+            }),
+            #[cfg(feature = "grpc")]
+            Self::Grpc(is_failure) => grpc_code(response.headers())
+                .or_else(|| implied_code(response.status()))
+                .map(|code| grpc_finding(code, is_failure)),
+        }
+    }
+
+    /// Judges a response whose head did not say, once its body has ended.
+    #[cfg_attr(not(feature = "grpc"), expect(unused_variables))]
+    pub(crate) fn end(self, trailers: Option<&HeaderMap>) -> Finding {
+        match self {
+            Self::Http(_) => Finding::Healthy,
+            #[cfg(feature = "grpc")]
+            Self::Grpc(is_failure) => {
+                let code = trailers.and_then(grpc_code).unwrap_or(Code::Unknown);
+                grpc_finding(code, is_failure)
+            }
+        }
+    }
+}
+
+/// The refusal that `response` stands for, if a guard in this process made it.
+pub(crate) fn rejection<B>(response: &Response<B>) -> Option<&Rejected> {
+    let extensions = response.extensions();
+    #[cfg(feature = "grpc")]
+    if let Some(status) = extensions.get::<tonic::Status>()
+        && let Some(rejected) = Rejected::find(status)
+    {
+        return Some(rejected);
+    }
+    extensions.get()
+}
+
+/// The `grpc-status` of headers or trailers.
+#[cfg(feature = "grpc")]
+pub(crate) fn grpc_code(fields: &HeaderMap) -> Option<Code> {
+    let status = fields.get("grpc-status")?;
+    Some(Code::from_bytes(status.as_bytes()))
+}
+
+/// The code of a response that has no `grpc-status` and will get none, such as a proxy's.
+#[cfg(feature = "grpc")]
+fn implied_code(status: StatusCode) -> Option<Code> {
+    Some(match status.as_u16() {
+        200 => return None,
+        400 => Code::Internal,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 | 502..=504 => Code::Unavailable,
+        _ => Code::Unknown,
+    })
+}
+
+#[cfg(feature = "grpc")]
+fn grpc_finding(code: Code, is_failure: fn(Code) -> bool) -> Finding {
+    match code {
+        code if is_failure(code) => Finding::Failed,
+        Code::NotFound => Finding::Missing,
+        Code::Cancelled => Finding::Unknown,
+        _ => Finding::Healthy,
+    }
+}
