@@ -54,19 +54,21 @@ impl Rate {
         InvalidGuard::if_zero(self.calls == 0, setting)?;
         InvalidGuard::unless(self.burst > 0, setting, "needs a burst greater than zero")?;
         let (period, calls) = (nanos(self.period), Nanos::from(self.calls));
-        let interval = (period + calls - 1) / calls;
+        // Rounding down lets a period refill all its calls, and is finer than any clock's own
+        // error while the interval is long. A short one is rounded up.
+        let interval = match period / calls {
+            long @ 100_000.. => long,
+            _ => (period + calls - 1) / calls,
+        };
         let depth = interval.saturating_mul(self.burst.into());
         InvalidGuard::unless(
             depth <= nanos(LONGEST),
             setting,
             "has a burst that takes over ten years to refill",
         )?;
-        // The interval is rounded up. Forgiving what that adds to one period, though never a
-        // whole call, lets a period refill exactly its number of calls.
-        let rounding = (interval * calls - period).min(interval - 1);
         Ok(Pace {
             interval,
-            tolerance: depth - interval + rounding,
+            tolerance: depth - interval,
         })
     }
 }
