@@ -118,7 +118,7 @@ impl Guard {
             rate.take(now)
                 .map_err(|wait| RejectCause::RateLimit.lasting(wait))?;
         }
-        inner.counters.admitted.fetch_add(1, Relaxed);
+        inner.counters.count_admitted();
         Ok(permit)
     }
 
@@ -130,7 +130,7 @@ impl Guard {
         if !self.inner.observe_only {
             return Admission::Refused(rejected);
         }
-        self.inner.counters.admitted.fetch_add(1, Relaxed);
+        self.inner.counters.count_admitted();
         self.inner.counters.excused.fetch_add(1, Relaxed);
         Admission::Admitted(Permit::new(self, Claim::Excused, now))
     }

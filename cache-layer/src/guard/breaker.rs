@@ -91,6 +91,9 @@ pub(super) struct Circuit {
     /// The number of the call that brings the window to `min_calls`: the only healthy call that
     /// can open the breaker. Written under the lock.
     quorum: AtomicU64,
+    /// The number from which the window is full and all healthy. Further healthy calls would not
+    /// change it, and so write nothing. Written under the lock.
+    clean_from: AtomicU64,
 }
 
 impl Circuit {
@@ -106,6 +109,7 @@ impl Circuit {
             closed_epoch: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             quorum: AtomicU64::new(settings.min_calls.into()),
+            clean_from: AtomicU64::new(settings.window.into()),
             settings,
         }
     }
@@ -171,7 +175,10 @@ impl Circuit {
         let mut number = None;
         if self.closed_epoch.load(Relaxed) == pass.epoch {
             let Some(outcome) = outcome else { return };
-            if outcome.is_healthy() && *number.insert(self.number()) != self.quorum.load(Relaxed) {
+            if outcome.is_healthy()
+                && (self.ended.load(Relaxed) >= self.clean_from.load(Relaxed)
+                    || *number.insert(self.number()) != self.quorum.load(Relaxed))
+            {
                 return;
             }
         }
@@ -197,6 +204,9 @@ impl Circuit {
             }
             let Some(outcome) = outcome else { return };
             let number = number.unwrap_or_else(|| self.number());
+            if !outcome.is_healthy() {
+                (self.clean_from).store(number + u64::from(self.settings.window), Relaxed);
+            }
             if machine.window.record(number, outcome, &self.settings) {
                 self.open(machine, now);
             }
@@ -283,6 +293,7 @@ impl Circuit {
             window: Window::starting_after(ended),
         };
         (self.quorum).store(ended + u64::from(self.settings.min_calls), Relaxed);
+        (self.clean_from).store(ended + u64::from(self.settings.window), Relaxed);
         (self.closed_epoch).store(if closed { epoch } else { NOT_CLOSED }, Relaxed);
     }
 

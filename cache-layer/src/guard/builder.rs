@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Guard, Inner, InvalidGuard, Rate, breaker::Circuit, bulkhead::Bulkhead, clock::Clock,
-    rate::Limiter, stats::Counters,
+    handle::Handle, rate::Limiter, stats::Counters,
 };
 
 /// The settings of a [`Guard`], from [`Guard::builder`].
@@ -99,7 +99,7 @@ impl GuardBuilder {
         let name = Arc::<str>::from(self.name);
         // No process can run more calls than this, so a larger limit means the same.
         let max_concurrent = self.max_concurrent.min(Bulkhead::MAX);
-        let inner = Arc::new(Inner {
+        let inner = Handle::new(Inner {
             clock: Clock::new(),
             rate: pace.map(Limiter::new),
             bulkhead: Bulkhead::new(max_concurrent, self.max_queued),

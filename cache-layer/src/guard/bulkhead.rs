@@ -1,18 +1,23 @@
 //! A cap on concurrent calls, with a bounded first-come, first-served queue.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
     time::Duration,
 };
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+/// A free slot is either in `free` or in `queue`. The semaphore is fair, but takes a lock for
+/// every release, so slots pass through it only while someone waits.
+///
 /// Slots are not tied to a borrow: whoever takes one owes a [`release`](Self::release).
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Bulkhead {
-    slots: Semaphore,
-    max_concurrent: usize,
+    free: AtomicUsize,
+    queue: Semaphore,
     queued: AtomicUsize,
+    max_concurrent: usize,
     max_queued: usize,
 }
 
@@ -21,20 +26,24 @@ impl Bulkhead {
 
     pub(super) fn new(max_concurrent: usize, max_queued: usize) -> Self {
         Self {
-            slots: Semaphore::new(max_concurrent),
-            max_concurrent,
+            free: AtomicUsize::new(max_concurrent),
+            queue: Semaphore::new(0),
             queued: AtomicUsize::new(0),
+            max_concurrent,
             max_queued,
         }
     }
 
-    /// Never overtakes the queue: the semaphore hands a freed slot straight to its first waiter.
+    /// Never overtakes the queue: the semaphore has a slot to spare only when no waiter lacks one.
     #[inline]
     pub(super) fn try_acquire(&self) -> bool {
-        self.slots
-            .try_acquire()
-            .map(SemaphorePermit::forget)
-            .is_ok()
+        let take = |free: usize| free.checked_sub(1);
+        (self.queued() == 0 && self.free.fetch_update(SeqCst, SeqCst, take).is_ok())
+            || self
+                .queue
+                .try_acquire()
+                .map(SemaphorePermit::forget)
+                .is_ok()
     }
 
     /// Queues for a slot. False if the queue is full or `max_wait` passes.
@@ -45,28 +54,40 @@ impl Bulkhead {
         let Some(_place) = self.join_queue() else {
             return false;
         };
-        match tokio::time::timeout(max_wait, self.slots.acquire()).await {
+        self.feed_queue();
+        match tokio::time::timeout(max_wait, self.queue.acquire()).await {
             Ok(slot) => slot.map(SemaphorePermit::forget).is_ok(),
             Err(_) => false,
         }
     }
 
+    /// This writes `free` and then reads `queued`; a waiter does the reverse. All four are
+    /// `SeqCst`, so at least one of the two sees the other, and moves the slot to the queue.
     #[inline]
     pub(super) fn release(&self) {
-        self.slots.add_permits(1);
+        self.free.fetch_add(1, SeqCst);
+        if self.queued() > 0 {
+            self.feed_queue();
+        }
     }
 
     pub(super) fn in_flight(&self) -> usize {
-        self.max_concurrent - self.slots.available_permits()
+        let free = self.queue.available_permits() + self.free.load(SeqCst);
+        self.max_concurrent.saturating_sub(free)
     }
 
+    #[inline]
     pub(super) fn queued(&self) -> usize {
-        self.queued.load(Relaxed)
+        self.queued.load(SeqCst)
+    }
+
+    fn feed_queue(&self) {
+        self.queue.add_permits(self.free.swap(0, SeqCst));
     }
 
     fn join_queue(&self) -> Option<Place<'_>> {
         let join = |queued| (queued < self.max_queued).then(|| queued + 1);
-        self.queued.fetch_update(Relaxed, Relaxed, join).ok()?;
+        self.queued.fetch_update(SeqCst, SeqCst, join).ok()?;
         Some(Place(&self.queued))
     }
 }
@@ -75,6 +96,6 @@ struct Place<'a>(&'a AtomicUsize);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(1, SeqCst);
     }
 }

@@ -10,6 +10,7 @@ mod bulkhead;
 mod clients;
 mod clock;
 mod error;
+mod handle;
 mod loan;
 mod permit;
 mod rate;
@@ -33,7 +34,14 @@ pub use self::{
     rate::Rate,
     stats::{GuardSnapshot, Refusals},
 };
-use self::{breaker::Circuit, bulkhead::Bulkhead, clock::Clock, rate::Limiter, stats::Counters};
+use self::{
+    breaker::Circuit, bulkhead::Bulkhead, clock::Clock, handle::Handle, rate::Limiter,
+    stats::Counters,
+};
+
+#[cfg(all(doctest, feature = "axum", feature = "grpc"))]
+#[doc = include_str!("../../../docs/guard.md")]
+struct Manual;
 
 /// A rate limit, a bulkhead, a circuit breaker and a timeout for one origin.
 ///
@@ -61,14 +69,17 @@ use self::{breaker::Circuit, bulkhead::Bulkhead, clock::Clock, rate::Limiter, st
 /// ```
 #[derive(Clone)]
 pub struct Guard {
-    inner: Arc<Inner>,
+    inner: Handle,
 }
 
+/// A healthy call writes to the rate limit and to the head of the bulkhead. The layout puts both
+/// on one cache line, and what calls only read on others.
+#[repr(C, align(128))]
 struct Inner {
-    name: Arc<str>,
-    clock: Clock,
     rate: Option<Limiter>,
     bulkhead: Bulkhead,
+    name: Arc<str>,
+    clock: Clock,
     circuit: Circuit,
     max_wait: Duration,
     timeout: Option<Duration>,
@@ -138,13 +149,13 @@ impl Guard {
 
     /// Whether the two share one budget.
     pub(crate) fn same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.inner, &other.inner)
+        self.id() == other.id()
     }
 
     /// Unique among the guards that are alive.
     #[inline]
     fn id(&self) -> usize {
-        Arc::as_ptr(&self.inner).addr()
+        std::ptr::from_ref::<Inner>(&self.inner).addr()
     }
 }
 

@@ -66,7 +66,9 @@ impl Permit {
     #[inline]
     pub(super) fn new(guard: &Guard, claim: Claim, now: Nanos) -> Self {
         Self {
-            guard: guard.clone(),
+            guard: Guard {
+                inner: guard.inner.for_this_thread(),
+            },
             claim,
             pass: None,
             loan: None,

@@ -3,12 +3,18 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
+use thread_local::ThreadLocal;
 
 use super::{BreakerState, Guard, RejectCause};
 
 #[derive(Debug, Default)]
+#[repr(align(128))]
+struct Padded(AtomicU64);
+
+#[derive(Debug, Default)]
 pub(super) struct Counters {
-    pub(super) admitted: AtomicU64,
+    /// By thread, since every healthy call counts here.
+    admitted: ThreadLocal<Padded>,
     pub(super) failed: AtomicU64,
     pub(super) slow: AtomicU64,
     /// Calls running without a slot, which only an observing guard allows.
@@ -18,6 +24,12 @@ pub(super) struct Counters {
 }
 
 impl Counters {
+    #[inline]
+    pub(super) fn count_admitted(&self) {
+        let Padded(own) = self.admitted.get_or_default();
+        own.store(own.load(Relaxed) + 1, Relaxed);
+    }
+
     pub(super) fn count(&self, cause: RejectCause) {
         self.refusals[cause as usize].fetch_add(1, Relaxed);
     }
@@ -76,7 +88,11 @@ impl GuardSnapshot {
             state: guard.state(),
             in_flight: inner.bulkhead.in_flight() + counters.excused.load(Relaxed),
             queued: inner.bulkhead.queued(),
-            admitted: counters.admitted.load(Relaxed),
+            admitted: counters
+                .admitted
+                .iter()
+                .map(|own| own.0.load(Relaxed))
+                .sum(),
             failed: counters.failed.load(Relaxed),
             slow: counters.slow.load(Relaxed),
             refused,

@@ -143,6 +143,31 @@ async fn threads_never_exceed_the_bulkhead_and_leave_it_empty() {
     assert_eq!((snapshot.admitted, snapshot.in_flight), (6400, 0));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_slot_is_lost_between_a_release_and_a_waiter() {
+    let guard = db().max_concurrent(1).max_wait(secs(30)).build().unwrap();
+    for _ in 0..2000 {
+        let calls = [guard.clone(), guard.clone()]
+            .map(|guard| tokio::spawn(async move { succeed(&guard).await }));
+        for call in calls {
+            assert_eq!(call.await.unwrap(), Ok(()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_cancelled_after_its_turn_came_passes_the_slot_on() {
+    let guard = db().max_concurrent(1).build().unwrap();
+    let (running, cancelled, last) = (hang(&guard), hang(&guard), start(succeed(&guard)));
+    drop((running, cancelled));
+    assert_eq!(last.await, Ok(()));
+    drop((hang(&guard), hang(&guard)));
+    assert_eq!(
+        (guard.snapshot().in_flight, succeed(&guard).await),
+        (0, Ok(()))
+    );
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_timeout_counts_from_admission_and_is_a_failure() {
     let guard = touchy().max_concurrent(1).timeout(secs(1)).build().unwrap();

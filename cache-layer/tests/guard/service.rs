@@ -154,10 +154,8 @@ fn a_healthy_call_allocates_nothing_and_needs_no_timer() {
     let echo = service_fn(|n: u32| ready(Ok::<_, Infallible>(n)));
     let mut service = GuardLayer::new(guard.build().unwrap()).layer(echo);
     let mut call = |n| {
-        assert_eq!(
-            (&mut service).oneshot(n).now_or_never().unwrap().unwrap(),
-            n
-        )
+        let response = (&mut service).oneshot(n).now_or_never();
+        assert_eq!(response.unwrap().unwrap(), n);
     };
     call(0);
     let allocations = allocation_counter::measure(|| (0..1000).for_each(&mut call));
