@@ -1,0 +1,149 @@
+//! What a future tells the cached calls inside it.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+
+use super::{Status, Store};
+use crate::key::KeyId;
+
+tokio::task_local! {
+    static CONTEXT: Context;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mode {
+    #[default]
+    Cached,
+    Refresh,
+    Bypass,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Context {
+    /// `None` stands for the process's own store.
+    pub(super) store: Option<Store>,
+    pub(super) mode: Mode,
+    report: Option<Arc<Mutex<Option<Status>>>>,
+    loading: Option<Arc<Loading>>,
+}
+
+/// The keys whose loads enclose a call. Waiting for one of them would never end.
+#[derive(Debug)]
+struct Loading {
+    keys: HashSet<KeyId>,
+    outer: Option<Arc<Loading>>,
+}
+
+/// What a hit needs to know of the context.
+pub(super) enum Shortcut {
+    Global,
+    Scoped(Store),
+    /// The call must take the full read path.
+    Closed,
+}
+
+impl Context {
+    pub(super) fn current() -> Self {
+        CONTEXT.try_with(Self::clone).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn shortcut() -> Shortcut {
+        let shortcut = CONTEXT.try_with(|context| match &context.store {
+            _ if context.mode != Mode::Cached || context.report.is_some() => Shortcut::Closed,
+            Some(store) => Shortcut::Scoped(store.clone()),
+            None => Shortcut::Global,
+        });
+        shortcut.unwrap_or(Shortcut::Global)
+    }
+
+    pub(super) fn is_loading(&self, id: KeyId) -> bool {
+        std::iter::successors(self.loading.as_deref(), |loading| loading.outer.as_deref())
+            .any(|loading| loading.keys.contains(&id))
+    }
+
+    /// The context of a load of `keys`. Of the caller's mode, only a bypass reaches inside.
+    pub(super) fn for_load(&self, keys: impl IntoIterator<Item = KeyId>) -> Self {
+        let loading = Loading {
+            keys: keys.into_iter().collect(),
+            outer: self.loading.clone(),
+        };
+        Self {
+            store: self.store.clone(),
+            mode: if self.mode == Mode::Bypass {
+                Mode::Bypass
+            } else {
+                Mode::Cached
+            },
+            report: None,
+            loading: Some(Arc::new(loading)),
+        }
+    }
+
+    pub(super) fn report(&self, status: Option<Status>) {
+        if let Some(report) = &self.report {
+            *report.lock() = status;
+        }
+    }
+
+    pub(super) fn enter<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        CONTEXT.scope(self, future)
+    }
+
+    /// Runs `future` in the context that is current when it is first polled, with one change.
+    pub(super) async fn amend<F: Future>(future: F, change: impl FnOnce(&mut Self)) -> F::Output {
+        let mut context = Self::current();
+        change(&mut context);
+        context.enter(future).await
+    }
+}
+
+/// Makes the outermost cached calls in `future` load and store, whatever is cached.
+///
+/// Readers get the old value until the new one is there, and other processes then drop theirs.
+/// Loads that began earlier store nothing. If the load fails, the old value stays.
+///
+/// ```
+/// # #[cache_layer::cached(ttl = forever)]
+/// # async fn settings() -> u32 { 1 }
+/// # #[tokio::main] async fn main() {
+/// let current = cache_layer::refresh(settings()).await;
+/// # assert_eq!(current, 1) }
+/// ```
+pub fn refresh<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    // Inside a bypass the load may see uncommitted rows, so the bypass wins.
+    Context::amend(future, |context| {
+        context.mode = context.mode.max(Mode::Refresh)
+    })
+}
+
+/// Makes every cached call in `future`, nested ones too, run uncached but still guarded.
+///
+/// This is how to read inside a transaction: nothing is looked up, and nothing is stored. It does
+/// not reach into tasks that `future` spawns.
+pub fn bypass<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    Context::amend(future, |context| context.mode = Mode::Bypass)
+}
+
+/// Runs `future`, and tells how the last of its outermost cached calls was answered.
+///
+/// There is no status if that call gave an error or its `fallback`, or if there was none.
+///
+/// ```
+/// # use cache_layer::{Source, cached, with_status};
+/// #[cached(ttl = 60)]
+/// async fn square(n: u64) -> u64 { n * n }
+///
+/// # #[tokio::main] async fn main() {
+/// square(3).await;
+/// let (nine, status) = with_status(square(3)).await;
+/// assert_eq!((nine, status.map(|status| status.source)), (9, Some(Source::Local)));
+/// # }
+/// ```
+pub async fn with_status<F: Future>(future: F) -> (F::Output, Option<Status>) {
+    let report = Arc::default();
+    let output = Context::amend(future, |context| context.report = Some(Arc::clone(&report))).await;
+    (output, *report.lock())
+}

@@ -1,0 +1,224 @@
+//! One cache's state in one process: its copies and its loads in flight.
+//!
+//! One lock orders invalidations against fills. A flight is in the table from before its first
+//! read until its fill, and an invalidation takes it out; a flight that is out fills nothing.
+
+use std::any::{Any, type_name};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::flight::{Flight, Outcome};
+use crate::clock::{Clock, Time};
+use crate::key::{Key, KeyId};
+use crate::local::{Entry, Era, Limits, Tier};
+use crate::observe::Counters;
+use crate::remote::Release;
+
+/// What was declared about a cache.
+pub(crate) struct Spec<K, V> {
+    pub(crate) version: u32,
+    pub(crate) limits: Limits,
+    pub(crate) weigh: Option<fn(&K, &V) -> usize>,
+    pub(crate) settling: Duration,
+}
+
+pub(crate) struct Core<K, V> {
+    pub(crate) tier: Tier<K, V>,
+    pub(crate) clock: Clock,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) spec: Spec<K, V>,
+    /// The types of another cache that had this name first. This one then stays out of Redis.
+    pub(crate) rival: Option<&'static str>,
+    flights: Box<Mutex<Flights<V>>>,
+}
+
+pub(super) type Flights<V> = HashMap<KeyId, Arc<Flight<V>>>;
+
+/// What a flight does to the local tier.
+pub(super) enum Fill<'a, K, V> {
+    Leave,
+    Remove,
+    Insert {
+        key: &'a K,
+        entry: &'a Entry<V>,
+        serve_until: Time,
+        era: Era,
+    },
+}
+
+impl<K: Key, V: Clone> Core<K, V> {
+    pub(super) fn new(
+        spec: Spec<K, V>,
+        clock: Clock,
+        counters: Arc<Counters>,
+        rival: Option<&'static str>,
+    ) -> Self {
+        Self {
+            tier: Tier::new(spec.limits),
+            clock,
+            counters,
+            spec,
+            rival,
+            flights: Box::default(),
+        }
+    }
+
+    /// While `work` runs, no flight begins or fills and nothing is invalidated.
+    pub(super) fn with_flights<T>(&self, work: impl FnOnce(&mut Flights<V>) -> T) -> T {
+        work(&mut self.flights.lock())
+    }
+
+    /// Updates the tier and the flight's stale copy together, unless the flight is fenced.
+    pub(super) fn revise(
+        &self,
+        id: KeyId,
+        flight: &Arc<Flight<V>>,
+        stale: Option<Arc<Entry<V>>>,
+        fill: &Fill<'_, K, V>,
+    ) {
+        let flights = self.flights.lock();
+        if is_current(&flights, id, flight) {
+            self.fill(id, fill);
+            flight.set_stale(stale);
+        }
+    }
+
+    /// Ends a flight, and says whether it was still unfenced and so made its `fill`.
+    pub(super) fn conclude(
+        &self,
+        id: KeyId,
+        flight: &Arc<Flight<V>>,
+        outcome: Outcome<V>,
+        fill: &Fill<'_, K, V>,
+    ) -> bool {
+        let mut flights = self.flights.lock();
+        let current = is_current(&flights, id, flight);
+        if current {
+            flights.remove(&id);
+            self.fill(id, fill);
+        }
+        drop(flights);
+        flight.conclude(outcome);
+        current
+    }
+
+    /// Takes a flight out of the table if `is_over`, so that the next call starts another.
+    pub(super) fn retire(
+        &self,
+        id: KeyId,
+        flight: &Arc<Flight<V>>,
+        is_over: impl FnOnce() -> bool,
+    ) {
+        let mut flights = self.flights.lock();
+        if is_current(&flights, id, flight) && is_over() {
+            flights.remove(&id);
+            flight.fence();
+        }
+    }
+
+    fn fill(&self, id: KeyId, fill: &Fill<'_, K, V>) {
+        match *fill {
+            Fill::Leave => {}
+            Fill::Remove => self.tier.remove(id),
+            Fill::Insert {
+                key,
+                entry,
+                serve_until,
+                era,
+            } => {
+                let weight = self
+                    .spec
+                    .weigh
+                    .zip(entry.value.as_ref())
+                    .map_or(0, |(weigh, value)| weigh(key, value));
+                if weight > self.spec.limits.bytes {
+                    return self.tier.remove(id);
+                }
+                self.tier
+                    .insert(id, key, entry.clone(), serve_until, era, weight);
+            }
+        }
+    }
+}
+
+fn is_current<V>(flights: &Flights<V>, id: KeyId, flight: &Arc<Flight<V>>) -> bool {
+    flights
+        .get(&id)
+        .is_some_and(|current| Arc::ptr_eq(current, flight))
+}
+
+/// What can be done to a cache without knowing its types.
+pub(super) trait AnyCore: Any + Send + Sync {
+    fn types(&self) -> &'static str;
+
+    fn invalidate(&self, id: KeyId);
+
+    /// Fences the flights that hold an invalidated tag. Entries check their own tags.
+    fn fence_untagged(&self);
+
+    fn clear(&self);
+
+    /// Has every copy confirmed before it is served as fresh again.
+    fn doubt(&self);
+
+    /// Has every call that waits for another process look again.
+    fn wake_all(&self);
+
+    /// Another process's lease on this key has ended.
+    fn wake(&self, id: KeyId, release: Release);
+}
+
+impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
+    fn types(&self) -> &'static str {
+        type_name::<(K, V)>()
+    }
+
+    fn invalidate(&self, id: KeyId) {
+        let mut flights = self.flights.lock();
+        if let Some(flight) = flights.remove(&id) {
+            flight.fence();
+        }
+        self.tier.remove(id);
+    }
+
+    fn fence_untagged(&self) {
+        self.flights
+            .lock()
+            .extract_if(|_, flight| !flight.tags.are_live())
+            .for_each(|(_, flight)| flight.fence());
+    }
+
+    fn clear(&self) {
+        let mut flights = self.flights.lock();
+        flights.drain().for_each(|(_, flight)| flight.fence());
+        self.tier.clear();
+    }
+
+    fn doubt(&self) {
+        self.tier.doubt();
+    }
+
+    fn wake_all(&self) {
+        self.flights
+            .lock()
+            .values()
+            .for_each(|flight| flight.wake(Release::Free));
+    }
+
+    fn wake(&self, id: KeyId, release: Release) {
+        if let Some(flight) = self.flights.lock().get(&id) {
+            flight.wake(release);
+        }
+    }
+}
+
+impl<K, V> Clone for Spec<K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Copy for Spec<K, V> {}

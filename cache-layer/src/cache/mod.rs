@@ -1,0 +1,27 @@
+//! Caches, the store that holds them, and the one read path that all of them share.
+
+mod codec;
+mod context;
+mod core;
+mod flight;
+mod handle;
+mod invalidation;
+mod policy;
+mod read;
+mod shelf;
+mod status;
+mod store;
+
+pub(crate) use self::codec::Codec;
+pub use self::codec::Storable;
+pub use self::context::{bypass, refresh, with_status};
+pub use self::handle::Cache;
+pub(crate) use self::handle::Name;
+pub use self::invalidation::Invalidation;
+pub use self::policy::Policy;
+pub(crate) use self::read::{
+    BatchOrigin, Failure, Life, Origin, Reply, Request, Revalidation, SharedError, Terms, Verdict,
+    read_batch,
+};
+pub use self::status::{Source, Status};
+pub use self::store::{Store, StoreBuilder};

@@ -1,0 +1,205 @@
+//! The duty to load, and every way in which it can end without a value.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::member::{Purpose, Seat};
+use super::request::Standing;
+use super::{Answer, Failure, Origin, Reply, Request, Value, Verdict};
+use crate::cache::core::Fill;
+use crate::cache::flight::{Outcome, Trouble};
+use crate::clock::Time;
+use crate::guard::{Patience, Permit, Rejected};
+use crate::key::Key;
+use crate::local::{Entry, Era};
+use crate::observe::Event;
+use crate::remote::{Fault, Lease, Release};
+
+/// Dropping it frees the lease and then the seat, so that one waiter takes over at once.
+pub(super) struct Duty<K: Key, V: Value> {
+    pub(super) request: Arc<Request<K, V>>,
+    pub(super) stake: Stake,
+    /// `None` for a load that answers nobody else and stores nothing.
+    pub(super) seat: Option<Seat<K, V>>,
+    pub(super) began_at: Time,
+    pub(super) era: Era,
+}
+
+/// What a load has in Redis.
+pub(super) enum Stake {
+    Leased {
+        lease: Lease,
+        invalidated_at: Time,
+    },
+    /// Redis was not asked, or failed like this.
+    Unleased(Option<Fault>),
+}
+
+impl<K: Key, V: Value> Duty<K, V> {
+    pub(super) fn alone(request: &Arc<Request<K, V>>) -> Self {
+        Self::new(request.clone(), None, Stake::Unleased(None))
+    }
+
+    pub(super) fn unleased(seat: Seat<K, V>, fault: Option<Fault>) -> Self {
+        Self::new(seat.request.clone(), Some(seat), Stake::Unleased(fault))
+    }
+
+    pub(super) fn leased(seat: Seat<K, V>, lease: Lease, invalidated_at: Time) -> Self {
+        if seat.purpose != Purpose::Replace {
+            seat.flight.tie(lease.handle());
+        }
+        Self::new(
+            seat.request.clone(),
+            Some(seat),
+            Stake::Leased {
+                lease,
+                invalidated_at,
+            },
+        )
+    }
+
+    fn new(request: Arc<Request<K, V>>, seat: Option<Seat<K, V>>, stake: Stake) -> Self {
+        let began_at = request.now();
+        if let Some(seat) = &seat {
+            seat.flight.state().busy_since = began_at;
+        }
+        Self {
+            era: request.core.tier.era(),
+            request,
+            stake,
+            seat,
+            began_at,
+        }
+    }
+
+    /// The seat, if this duty's caller would take a stale copy.
+    fn lenient_seat(&self) -> Option<&Seat<K, V>> {
+        self.seat
+            .as_ref()
+            .filter(|seat| seat.purpose != Purpose::Replace)
+    }
+
+    pub(super) fn has_stale(&self) -> bool {
+        self.lenient_seat()
+            .is_some_and(|seat| seat.copy(Standing::Fallback).is_some())
+    }
+
+    /// Loads, judges the output, and answers the flight. `load` is given the copy that it would
+    /// replace, however old.
+    pub(super) async fn perform<O, F>(
+        self,
+        origin: O,
+        load: impl FnOnce(Option<Arc<Entry<V>>>) -> F,
+        patience: Patience,
+    ) -> Reply<V, O::Error>
+    where
+        O: Origin<V>,
+        F: Future<Output = O::Output>,
+    {
+        let previous = self
+            .lenient_seat()
+            .and_then(|seat| seat.flight.state().stale.clone());
+        // The output may not be `Send`, so it is out of scope before the next `await`.
+        let (value, life) = {
+            let (output, permit) = match Self::call(&[&self], patience, || load(previous)).await {
+                Ok(answered) => answered,
+                Err(rejected) => {
+                    return self
+                        .refuse(&rejected)
+                        .map_or(Reply::Refused(rejected), Reply::Answer);
+                }
+            };
+            match origin.judge(output, permit) {
+                Verdict::Keep(value, life) => (value, life),
+                Verdict::Error(error, failure) => {
+                    let is_fault = failure.is_fault;
+                    return self
+                        .fail(failure)
+                        .map_or(Reply::Own { error, is_fault }, Reply::Answer);
+                }
+                Verdict::Private(error) => {
+                    self.end(Outcome::Private);
+                    return Reply::Own {
+                        error,
+                        is_fault: false,
+                    };
+                }
+            }
+        };
+        Reply::Answer(self.keep(value, life).await.0)
+    }
+
+    /// One call to the origin for all of `duties`, which is not empty, through their guard.
+    pub(super) async fn call<F: Future>(
+        duties: &[&Self],
+        patience: Patience,
+        load: impl FnOnce() -> F,
+    ) -> Result<(F::Output, Option<Permit>), Rejected> {
+        let request = &duties[0].request;
+        let mut permit = match &request.terms.guard {
+            Some(guard) => Some(guard.admit(patience).await?),
+            None => None,
+        };
+        request.count(Event::Load);
+        let context = request
+            .context
+            .for_load(duties.iter().map(|duty| duty.request.id));
+        let span = tracing::debug_span!("load", cache = request.shelf.name, keys = duties.len());
+        let load = context.enter(async { load().await }).instrument(span);
+        let output = match &mut permit {
+            Some(permit) => permit.run(load).await?,
+            None => load.await,
+        };
+        Ok((output, permit))
+    }
+
+    /// The load failed. Returns the stale copy, if that may stand in.
+    pub(super) fn fail(self, failure: Failure) -> Option<Answer<V>> {
+        self.request.count(Event::LoadFailed);
+        let seat = self.seat.as_ref()?;
+        let is_excused = failure.is_fault || seat.purpose == Purpose::Revalidate;
+        let stale = self
+            .lenient_seat()
+            .filter(|_| is_excused)
+            .and_then(|seat| seat.stale(Event::StaleOnError));
+        if failure.shared.is_some() {
+            self.end(Outcome::Failed(failure));
+        } else {
+            self.release();
+            seat.flight.stumble(if failure.is_fault {
+                Trouble::Fault
+            } else {
+                Trouble::Error
+            });
+        }
+        stale
+    }
+
+    /// The guard refused the load. Returns the stale copy, if there is one.
+    pub(super) fn refuse(self, rejected: &Rejected) -> Option<Answer<V>> {
+        self.request.count(Event::Refused);
+        let stale = self
+            .lenient_seat()
+            .and_then(|seat| seat.stale(Event::StaleOnRefusal));
+        if let Some(guard) = &self.request.terms.guard {
+            self.end(Outcome::Refused(rejected.clone(), guard.clone()));
+        }
+        stale
+    }
+
+    fn end(&self, outcome: Outcome<V>) {
+        self.release();
+        if let Some(seat) = &self.seat {
+            self.request
+                .core
+                .conclude(self.request.id, &seat.flight, outcome, &Fill::Leave);
+        }
+    }
+
+    fn release(&self) {
+        if let Stake::Leased { lease, .. } = &self.stake {
+            lease.handle().release(Release::Fruitless);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! A call's place in a flight: in line, or seated.
+
+use std::ops::Deref;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::request::Standing;
+use super::{Answer, Request, Value};
+use crate::cache::Source;
+use crate::cache::flight::{Flight, Outcome, Trouble};
+use crate::clock::Time;
+use crate::key::Key;
+use crate::local::Entry;
+use crate::observe::Event;
+
+/// After this long behind failing loads, a call loads without waiting for a seat.
+const LONGEST_BEHIND_FAILURES: Duration = Duration::from_secs(5);
+
+/// A key that is invalidated without pause would otherwise restart its calls for ever.
+const MOST_RESTARTS: u32 = 8;
+
+/// What one call has put up with so far, through all the flights that it has joined.
+pub(super) struct Wait {
+    is_allowed: bool,
+    /// When a stale copy will do.
+    pub(super) soft_deadline: Time,
+    out_of_patience_at: Time,
+    pub(super) restarts: u32,
+}
+
+impl Wait {
+    pub(super) fn new<K: Key, V: Value>(request: &Request<K, V>) -> Self {
+        let soft_deadline = request
+            .terms
+            .policy
+            .soft_timeout
+            .map_or(Time::NEVER, |timeout| request.now() + timeout.0);
+        Self {
+            soft_deadline,
+            ..Self::indefinitely()
+        }
+    }
+
+    pub(super) fn indefinitely() -> Self {
+        Self {
+            is_allowed: true,
+            soft_deadline: Time::NEVER,
+            out_of_patience_at: Time::NEVER,
+            restarts: 0,
+        }
+    }
+
+    /// For a call that must not wait for another's load.
+    pub(super) fn never() -> Self {
+        Self {
+            is_allowed: false,
+            ..Self::indefinitely()
+        }
+    }
+
+    pub(super) fn is_allowed(&self) -> bool {
+        self.is_allowed
+    }
+
+    pub(super) fn may_restart(&self) -> bool {
+        self.restarts < MOST_RESTARTS
+    }
+}
+
+/// A place in a flight. The last member to leave takes the flight out of the table.
+pub(super) struct Member<K: Key, V: Value> {
+    pub(super) request: Arc<Request<K, V>>,
+    pub(super) flight: Arc<Flight<V>>,
+}
+
+pub(super) enum Turn<K: Key, V: Value> {
+    Seat(Seat<K, V>),
+    /// A copy turned up that can be served while the flight goes on.
+    Copy(Arc<Entry<V>>),
+    Stale(Answer<V>),
+    Over(Outcome<V>, Member<K, V>),
+    /// The flight has taken too long, and was given up.
+    Again,
+}
+
+impl<K: Key, V: Value> Member<K, V> {
+    /// The caller holds the lock of the table of flights.
+    pub(super) fn new(request: &Arc<Request<K, V>>, flight: &Arc<Flight<V>>) -> Self {
+        flight.members.fetch_add(1, SeqCst);
+        Self {
+            request: request.clone(),
+            flight: flight.clone(),
+        }
+    }
+
+    pub(super) fn seated(self, purpose: Purpose) -> Seat<K, V> {
+        Seat {
+            member: self,
+            purpose,
+            is_extra: false,
+        }
+    }
+
+    /// The flight's copy, if it is at least this good for this call right now.
+    pub(super) fn copy(&self, at_least: Standing) -> Option<Arc<Entry<V>>> {
+        let stale = self.flight.state().stale.clone();
+        stale.filter(|entry| self.request.standing(entry, self.request.now()) >= at_least)
+    }
+
+    /// A stale answer, counted under its cause.
+    pub(super) fn stale(&self, cause: Event) -> Option<Answer<V>> {
+        let entry = self.copy(Standing::Fallback)?;
+        self.request.count(cause);
+        Some(self.request.answer(entry, Source::Stale))
+    }
+
+    pub(super) async fn wait(self, wait: &mut Wait) -> Turn<K, V> {
+        let (request, flight) = (self.request.clone(), self.flight.clone());
+        // One future for the whole wait, to keep this member's place in line.
+        let mut seat = pin!(flight.seats.acquire());
+        loop {
+            let changed = flight.changed();
+            let (outcome, trouble, busy_since) = {
+                let state = flight.state();
+                (state.outcome.clone(), state.trouble, state.busy_since)
+            };
+            if let Some(outcome) = outcome {
+                return Turn::Over(outcome, self);
+            }
+            if let Some(entry) = self.copy(Standing::Due) {
+                return Turn::Copy(entry);
+            }
+
+            let now = request.now();
+            let is_slow = now >= wait.soft_deadline;
+            let cause = (trouble == Trouble::Fault)
+                .then_some(Event::StaleOnError)
+                .or(is_slow.then_some(Event::StaleOnTimeout));
+            if let Some(answer) = cause.and_then(|cause| self.stale(cause)) {
+                return Turn::Stale(answer);
+            }
+            if trouble >= Trouble::Error {
+                wait.out_of_patience_at =
+                    wait.out_of_patience_at.min(now + LONGEST_BEHIND_FAILURES);
+            }
+            if now >= wait.out_of_patience_at {
+                return Turn::Seat(Seat {
+                    member: self,
+                    purpose: Purpose::Answer,
+                    is_extra: true,
+                });
+            }
+            let overdue_at = busy_since + request.store.settings().longest_load;
+            if now >= overdue_at {
+                request.core.retire(request.id, &flight, || true);
+                return Turn::Again;
+            }
+
+            let deadline = overdue_at.min(wait.out_of_patience_at).min(if is_slow {
+                Time::NEVER
+            } else {
+                wait.soft_deadline
+            });
+            tokio::select! {
+                biased;
+                () = changed => {}
+                // An error means that there is an outcome, which the next round returns.
+                permit = &mut seat => if let Ok(permit) = permit {
+                    permit.forget();
+                    return Turn::Seat(self.seated(Purpose::Answer));
+                },
+                () = request.core.clock.sleep_until(deadline) => {}
+            }
+        }
+    }
+}
+
+impl<K: Key, V: Value> Drop for Member<K, V> {
+    fn drop(&mut self) {
+        let members = &self.flight.members;
+        if members.fetch_sub(1, SeqCst) == 1 && !self.flight.state().is_closed {
+            self.request
+                .core
+                .retire(self.request.id, &self.flight, || members.load(SeqCst) == 0);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Purpose {
+    /// The caller has no answer yet.
+    Answer,
+    /// The caller has its answer, from a copy that is due.
+    Revalidate,
+    /// `refresh` or `set`.
+    Replace,
+}
+
+/// The right to read Redis and to load for a flight. Dropping it seats the next in line.
+pub(super) struct Seat<K: Key, V: Value> {
+    member: Member<K, V>,
+    pub(super) purpose: Purpose,
+    /// It was taken out of turn, and is not passed on.
+    is_extra: bool,
+}
+
+impl<K: Key, V: Value> Deref for Seat<K, V> {
+    type Target = Member<K, V>;
+
+    fn deref(&self) -> &Member<K, V> {
+        &self.member
+    }
+}
+
+impl<K: Key, V: Value> Drop for Seat<K, V> {
+    fn drop(&mut self) {
+        if self.purpose == Purpose::Revalidate
+            && !matches!(
+                self.flight.state().outcome,
+                Some(Outcome::Found(_) | Outcome::Loaded(_))
+            )
+        {
+            self.request
+                .core
+                .tier
+                .back_off(self.request.id, self.request.now());
+        }
+        if !self.is_extra {
+            self.flight.seats.add_permits(1);
+        }
+    }
+}

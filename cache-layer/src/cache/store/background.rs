@@ -1,0 +1,42 @@
+//! Loads that no caller waits for.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
+
+use super::Store;
+
+/// With this many under way, a copy that is due is served without starting another.
+const MOST_BACKGROUND_LOADS: usize = 256;
+
+pub(super) fn slots() -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(MOST_BACKGROUND_LOADS))
+}
+
+/// Room for one background load.
+pub(crate) struct Background {
+    slot: OwnedSemaphorePermit,
+    runtime: Handle,
+}
+
+impl Store {
+    pub(in crate::cache) fn background(&self) -> Option<Background> {
+        Some(Background {
+            runtime: Handle::try_current().ok()?,
+            slot: self.0.background.clone().try_acquire_owned().ok()?,
+        })
+    }
+}
+
+impl Background {
+    pub(in crate::cache) fn spawn(self, load: impl Future<Output = ()> + Send + 'static) {
+        let Self { slot, runtime } = self;
+        let task = async move {
+            load.await;
+            drop(slot);
+        };
+        runtime.spawn(task.in_current_span());
+    }
+}

@@ -1,0 +1,200 @@
+//! A store's settings, and their checking.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Setup, Store};
+use crate::Error;
+use crate::cache::core::AnyCore;
+use crate::clock::Clock;
+use crate::remote::{self, Address, Link, Topology};
+
+const LONGEST_NAMESPACE: usize = 64;
+
+/// Redis's own limit on a string is 512 MiB, and the envelope needs some of that.
+const LARGEST_VALUE: usize = 500 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) local_ttl: Duration,
+    pub(crate) longest_load: Duration,
+    pub(crate) max_value_size: usize,
+    timeout: Duration,
+    lease: Duration,
+}
+
+impl Settings {
+    pub(super) const DEFAULT: Self = Self {
+        local_ttl: Duration::from_secs(60),
+        longest_load: Duration::from_secs(60),
+        max_value_size: 8 << 20,
+        timeout: Duration::from_millis(250),
+        lease: Duration::from_secs(3),
+    };
+}
+
+/// Configures a [`Store`].
+#[derive(Clone, Debug)]
+#[must_use = "nothing happens before `build` or `install`"]
+pub struct StoreBuilder {
+    namespace: String,
+    address: Option<Address>,
+    settings: Settings,
+}
+
+impl StoreBuilder {
+    pub(super) fn new(namespace: String) -> Self {
+        Self {
+            namespace,
+            address: None,
+            settings: Settings::DEFAULT,
+        }
+    }
+
+    /// Shares the caches through one Redis server: `redis://user:password@host:6379/0`, or
+    /// `redis+unix:///path/to/socket`.
+    #[cfg(feature = "redis")]
+    pub fn redis(mut self, url: impl AsRef<str>) -> Self {
+        self.address = Some(Address::Server(url.as_ref().to_owned()));
+        self
+    }
+
+    /// How long a process serves a copy before it confirms it with Redis, or failing that with
+    /// the origin: 60 seconds by default. This bounds the harm of an invalidation that was not
+    /// heard. Copies come due at random in its last quarter. Without Redis it has no effect.
+    pub fn local_ttl(mut self, local_ttl: Duration) -> Self {
+        self.settings.local_ttl = local_ttl;
+        self
+    }
+
+    /// How long a call waits for Redis before it goes on without: 250 ms by default, and from
+    /// 1 ms to 10 minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// How long other processes wait for a loader that has died: 3 seconds by default, and from
+    /// 10 ms to 10 minutes. A live loader renews its lease.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// How long a load may run before a waiter takes over: 60 seconds by default. A load that
+    /// runs longer still answers its own caller, but may not be stored.
+    pub fn max_load_time(mut self, time: Duration) -> Self {
+        self.settings.longest_load = time;
+        self
+    }
+
+    /// The largest value that is cached when Redis is in use, in bytes once encoded: 8 MiB by
+    /// default, and at most 500 MiB. A larger one is returned but not stored.
+    pub fn max_value_size(mut self, bytes: usize) -> Self {
+        self.settings.max_value_size = bytes;
+        self
+    }
+
+    /// A store for use with [`Store::scope`]. It connects in the background.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid. Redis being down is not an error.
+    pub fn build(self) -> Result<Store, Error> {
+        let clock = match self.address {
+            Some(_) => Clock::System,
+            None => Clock::Tokio(tokio::time::Instant::now()),
+        };
+        self.set_up(Store::new(clock))
+    }
+
+    /// Makes this the store of every cached call that is in no [scope](Store::scope). It connects
+    /// in the background, and what was cached before is dropped.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, or a store is installed already. Redis being down is not an error.
+    pub fn install(self) -> Result<Store, Error> {
+        let store = self.set_up(Store::global().clone())?;
+        store.0.for_each_core(AnyCore::clear);
+        Ok(store)
+    }
+
+    fn set_up(self, store: Store) -> Result<Store, Error> {
+        self.check()?;
+        let Self {
+            namespace,
+            address,
+            settings,
+        } = self;
+        let Settings {
+            timeout,
+            lease,
+            longest_load,
+            ..
+        } = settings;
+        let start = |address| {
+            Link::start(
+                &namespace,
+                Topology::new(address)?,
+                remote::Settings {
+                    timeout,
+                    lease,
+                    longest_load,
+                },
+                Arc::downgrade(&store.0) as _,
+            )
+        };
+        let link = address.as_ref().map(start).transpose()?;
+        match store.0.setup.set(Setup {
+            namespace,
+            settings,
+            link,
+        }) {
+            Ok(()) => Ok(store),
+            Err(_) => Err(Error::settings(
+                "a store is installed already; use `build` and `Store::scope` for another",
+            )),
+        }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let Settings {
+            longest_load,
+            max_value_size,
+            timeout,
+            lease,
+            ..
+        } = self.settings;
+        let up_to_ten_minutes = |millis| Duration::from_millis(millis)..=Duration::from_secs(600);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        // The namespace is not quoted: what is given in its place by mistake is often the URL.
+        let rules = [
+            (
+                (1..=LONGEST_NAMESPACE).contains(&self.namespace.len())
+                    && self.namespace.bytes().all(is_plain),
+                "the namespace must be 1 to 64 ASCII letters, digits, `-`, `_` or `.`",
+            ),
+            (
+                up_to_ten_minutes(1).contains(&timeout),
+                "`timeout` must be from 1 ms to 10 minutes",
+            ),
+            (
+                up_to_ten_minutes(10).contains(&lease),
+                "`lease` must be from 10 ms to 10 minutes",
+            ),
+            (!longest_load.is_zero(), "`max_load_time` must not be zero"),
+            (
+                (1..=LARGEST_VALUE).contains(&max_value_size),
+                "`max_value_size` must be from 1 byte to 500 MiB",
+            ),
+        ];
+        rules.into_iter().try_for_each(|(holds, rule)| {
+            if holds {
+                Ok(())
+            } else {
+                Err(Error::settings(rule))
+            }
+        })
+    }
+}

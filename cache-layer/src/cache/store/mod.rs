@@ -1,0 +1,223 @@
+//! The store: a namespace, its caches, and its link to Redis.
+
+mod background;
+mod builder;
+mod changes;
+mod settling;
+
+use std::fmt;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+
+use self::builder::Settings;
+pub use self::builder::StoreBuilder;
+use self::settling::Settling;
+use super::context::Context;
+use super::shelf::Shelf;
+use crate::clock::Clock;
+use crate::key;
+use crate::local::TagTable;
+use crate::remote::{Link, Target};
+use crate::{Error, ErrorKind};
+
+/// The store of calls that are in no scope. Installing gives it a namespace and a link.
+static GLOBAL: LazyLock<Store> = LazyLock::new(|| Store::new(Clock::System));
+
+/// A namespace of caches, and the link to the Redis that shares them. Clones are cheap.
+///
+/// Without one, caches work in this process alone. [Installing](StoreBuilder::install) one, at any
+/// time, shares them all; it does not wait for Redis, and no read ever fails because of Redis.
+///
+/// ```no_run
+/// # #[cfg(feature = "redis")]
+/// cache_layer::Store::builder("shop").redis("redis://127.0.0.1:6379").install()?;
+/// # Ok::<(), cache_layer::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    clock: Clock,
+    setup: OnceLock<Setup>,
+    shelves: RwLock<HashMap<String, Arc<Shelf>>>,
+    tags: TagTable,
+    settling: Settling,
+    background: Arc<Semaphore>,
+}
+
+struct Setup {
+    namespace: String,
+    settings: Settings,
+    link: Option<Link>,
+}
+
+impl Store {
+    /// Starts to configure a store. Every Redis key and channel that it uses begins with
+    /// `namespace:`, which is 1 to 64 ASCII letters, digits, `-`, `_` or `.`.
+    pub fn builder(namespace: impl Into<String>) -> StoreBuilder {
+        StoreBuilder::new(namespace.into())
+    }
+
+    /// The store that a cached call made here would use.
+    pub fn current() -> Self {
+        Self::of(&Context::current())
+    }
+
+    /// Makes the cached calls in `future`, and their background reloads, use this store.
+    ///
+    /// A store for each test keeps parallel tests apart, and one without Redis follows tokio's
+    /// paused clock. The scope does not reach into tasks that `future` spawns.
+    ///
+    /// ```
+    /// # use cache_layer::{Store, cached};
+    /// # #[cached(ttl = 60)] async fn square(n: u64) -> u64 { n * n }
+    /// # #[tokio::main] async fn main() -> Result<(), cache_layer::Error> {
+    /// let store = Store::builder("test").build()?;
+    /// assert_eq!(store.scope(square(3)).await, 9);
+    /// # Ok(()) }
+    /// ```
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        let store = (!self.is_global()).then(|| self.clone());
+        Context::amend(future, |context| context.store = store)
+    }
+
+    /// Drops every entry that has this tag, in every cache and process, in constant time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Cache::invalidate`](crate::Cache::invalidate).
+    pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
+        let change = Target::Tag(key::tag(tag.as_ref())).into();
+        self.deliver(vec![change]).await
+    }
+
+    /// Drops every entry of this namespace in every process, in constant time.
+    ///
+    /// # Errors
+    ///
+    /// As [`Cache::invalidate`](crate::Cache::invalidate).
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.deliver(vec![Target::Store.into()]).await
+    }
+
+    /// Waits until Redis is in use, for as long as that takes. With no Redis it returns at once.
+    pub async fn ready(&self) {
+        if let Some(link) = self.link() {
+            link.up().await;
+        }
+    }
+
+    /// Whether Redis is in use right now, for a readiness check. A store without Redis is healthy.
+    ///
+    /// # Errors
+    ///
+    /// With the cause, and the remedy where there is one.
+    pub fn health(&self) -> Result<(), Error> {
+        match self.link().map(Link::health) {
+            Some(None) => Err(Error::new(
+                ErrorKind::Unavailable,
+                "the first connection to Redis is being made",
+            )),
+            Some(Some(health)) => Ok(health?),
+            None => Ok(()),
+        }
+    }
+
+    /// Call this before the process exits: it frees the leases of loads in progress, so that no
+    /// other process waits for them, and delivers the invalidations that are still queued.
+    ///
+    /// # Errors
+    ///
+    /// If some could not be delivered. Unless a later try succeeds, other processes can serve
+    /// those entries until they expire.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        match self.link() {
+            Some(link) => Ok(link.shutdown().await?),
+            None => Ok(()),
+        }
+    }
+
+    fn new(clock: Clock) -> Self {
+        Self(Arc::new(Inner {
+            clock,
+            setup: OnceLock::new(),
+            shelves: RwLock::default(),
+            tags: TagTable::default(),
+            settling: Settling::default(),
+            background: background::slots(),
+        }))
+    }
+
+    pub(super) fn global() -> &'static Self {
+        &GLOBAL
+    }
+
+    pub(super) fn is_global(&self) -> bool {
+        Arc::ptr_eq(&self.0, &GLOBAL.0)
+    }
+
+    pub(super) fn of(context: &Context) -> Self {
+        context.store.as_ref().unwrap_or(&GLOBAL).clone()
+    }
+
+    pub(super) fn clock(&self) -> Clock {
+        self.0.clock
+    }
+
+    pub(super) fn settings(&self) -> &Settings {
+        self.0
+            .setup
+            .get()
+            .map_or(&Settings::DEFAULT, |setup| &setup.settings)
+    }
+
+    pub(crate) fn link(&self) -> Option<&Link> {
+        self.0.setup.get()?.link.as_ref()
+    }
+
+    pub(super) fn tags(&self) -> &TagTable {
+        &self.0.tags
+    }
+
+    pub(super) fn shelf(&self, name: &str) -> Arc<Shelf> {
+        self.0.shelf(name).unwrap_or_else(|| {
+            self.0
+                .shelves
+                .write()
+                .entry(name.to_owned())
+                .or_insert_with(|| Arc::new(Shelf::new(name)))
+                .clone()
+        })
+    }
+}
+
+impl Inner {
+    fn shelf(&self, name: &str) -> Option<Arc<Shelf>> {
+        self.shelves.read().get(name).cloned()
+    }
+
+    fn shelves(&self) -> Vec<Arc<Shelf>> {
+        self.shelves.read().values().cloned().collect()
+    }
+}
+
+impl Drop for Setup {
+    fn drop(&mut self) {
+        if let Some(link) = &self.link {
+            link.close();
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = self.0.setup.get().map(|setup| &setup.namespace);
+        f.debug_struct("Store")
+            .field("namespace", &namespace)
+            .field("link", &self.link())
+            .finish()
+    }
+}

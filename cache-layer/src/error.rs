@@ -1,0 +1,68 @@
+//! The error of stores and caches.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// Why a store could not be built, or a change could not be completed.
+///
+/// Reads never give this error: they carry on without Redis.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is out of range, malformed, or at odds with another.
+    Settings,
+    /// Redis did not answer, or refused. An invalidation has still taken effect in this
+    /// process, and is delivered when Redis takes it.
+    Unavailable,
+    /// A key's `Serialize` implementation failed.
+    Key,
+    /// A stream of keys that the caller supplied failed.
+    Source,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self {
+            kind,
+            message: message.to_string(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn settings(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Settings, message)
+    }
+
+    pub(crate) fn caused_by(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        self.source = Some(source.into().into());
+        self
+    }
+
+    /// The cause, for a program to match on.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}

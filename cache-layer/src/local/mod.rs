@@ -1,0 +1,241 @@
+//! The in-process tier: typed values under typed keys.
+//!
+//! Readers share a lock-free map and write nothing to it once a key is known to be hot. Writers
+//! take one lock, which also covers the order of eviction.
+
+mod entry;
+mod queues;
+mod tags;
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+
+pub(crate) use self::entry::Entry;
+pub(crate) use self::queues::Limits;
+use self::queues::Queues;
+pub(crate) use self::tags::{TagTable, Tags};
+use crate::clock::Time;
+use crate::key::{Key, KeyId, View};
+
+/// Hits are counted up to here, so a hot key's count is only ever read.
+const MOST_HITS: u8 = 3;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// Counts the events that touch every entry at once, so that each takes constant time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Era(u64);
+
+// The fields that a hit reads come first, to share a cache line.
+#[repr(C)]
+struct Cell<V> {
+    /// Until then a hit needs no further thought.
+    serve_until: Time,
+    era: AtomicU64,
+    hits: AtomicU8,
+    entry: Entry<V>,
+}
+
+pub(crate) struct Tier<K, V> {
+    cells: papaya::HashMap<K, Cell<V>, RandomState>,
+    era: AtomicU64,
+    /// Entries of earlier eras are gone; those between this and `era` are in doubt.
+    cleared: AtomicU64,
+    queues: Box<Mutex<Queues<K>>>,
+}
+
+#[derive(Hash)]
+struct Lookup<'a, Q>(&'a Q);
+
+impl<Q: View> papaya::Equivalent<Q::Key> for Lookup<'_, Q> {
+    #[inline]
+    fn equivalent(&self, key: &Q::Key) -> bool {
+        self.0.is(key)
+    }
+}
+
+impl<V> Cell<V> {
+    #[inline]
+    fn touch(&self) {
+        // A lost update only undercounts, and is cheaper than a locked instruction.
+        let hits = self.hits.load(Relaxed);
+        if hits < MOST_HITS {
+            self.hits.store(hits + 1, Relaxed);
+        }
+    }
+}
+
+impl<K: Key, V: Clone> Tier<K, V> {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            cells: papaya::HashMap::with_hasher(RandomState::default()),
+            era: AtomicU64::new(0),
+            cleared: AtomicU64::new(0),
+            queues: Box::new(Mutex::new(Queues::new(limits))),
+        }
+    }
+
+    /// The value or absence under `key`, if it can be served at `time` with nothing else to do.
+    #[inline]
+    pub(crate) fn hit<Q: View<Key = K>>(
+        &self,
+        key: &Q,
+        tagged: bool,
+        time: Time,
+    ) -> Option<Option<V>> {
+        let guard = self.cells.guard();
+        let cell = self.cells.get(&Lookup(key), &guard)?;
+        let servable = time < cell.serve_until
+            && cell.era.load(Relaxed) == self.era.load(SeqCst)
+            && cell.entry.tags.vouch(tagged);
+        servable.then(|| {
+            cell.touch();
+            cell.entry.value.clone()
+        })
+    }
+
+    /// The entry under `key`, however old, unless it was invalidated.
+    pub(crate) fn get(&self, key: &K) -> Option<Entry<V>> {
+        let guard = self.cells.guard();
+        let cell = self.cells.get(key, &guard)?;
+        let (era, filled) = (self.era.load(SeqCst), cell.era.load(Relaxed));
+        if filled < self.cleared.load(SeqCst) || !cell.entry.tags.are_live() {
+            return None;
+        }
+        let mut entry = cell.entry.clone();
+        if filled != era {
+            match entry.confirm_by {
+                Time::NEVER => cell.era.store(era, Relaxed),
+                _ => entry.confirm_by = Time::LONG_AGO,
+            }
+        }
+        Some(entry)
+    }
+
+    /// Counts a use of the entry that was not a [`Tier::hit`].
+    pub(crate) fn touch(&self, key: &K) {
+        if let Some(cell) = self.cells.pin().get(key) {
+            cell.touch();
+        }
+    }
+
+    /// Stores `entry`, which was known to be right in `era`.
+    pub(crate) fn insert(
+        &self,
+        id: KeyId,
+        key: &K,
+        entry: Entry<V>,
+        serve_until: Time,
+        era: Era,
+        weight: usize,
+    ) {
+        let mut queues = self.queues.lock();
+        let cells = self.cells.pin();
+        let hits = cells.get(key).map_or(0, |cell| cell.hits.load(Relaxed));
+        if let Some(displaced) = queues.admit(id, key, weight) {
+            cells.remove(&displaced);
+        }
+        cells.insert(
+            key.clone(),
+            Cell {
+                serve_until,
+                era: era.0.into(),
+                hits: hits.into(),
+                entry,
+            },
+        );
+        self.evict(&mut queues);
+    }
+
+    pub(crate) fn remove(&self, id: KeyId) {
+        let mut queues = self.queues.lock();
+        if let Some(key) = queues.remove(id) {
+            self.cells.pin().remove(&key);
+        }
+    }
+
+    /// Marks the entry for [`Tier::remove_outdated`]. A replacement does not inherit the mark.
+    pub(crate) fn mark_outdated(&self, id: KeyId) {
+        if let Some(slot) = self.queues.lock().slot(id) {
+            slot.outdated = true;
+        }
+    }
+
+    pub(crate) fn remove_outdated(&self, id: KeyId) {
+        if self
+            .queues
+            .lock()
+            .slot(id)
+            .is_some_and(|slot| slot.outdated)
+        {
+            self.remove(id);
+        }
+    }
+
+    /// Whether the entry may be reloaded in the background.
+    pub(crate) fn may_reload(&self, id: KeyId, now: Time) -> bool {
+        self.queues
+            .lock()
+            .slot(id)
+            .is_none_or(|slot| slot.retry_at <= now)
+    }
+
+    /// Puts off the entry's next background reload, by twice as long as the last time.
+    pub(crate) fn back_off(&self, id: KeyId, now: Time) {
+        if let Some(slot) = self.queues.lock().slot(id) {
+            slot.retry_at = now + (FIRST_BACKOFF * (1 << slot.failures)).min(LONGEST_BACKOFF);
+            slot.failures = (slot.failures + 1).min(8);
+        }
+    }
+
+    pub(crate) fn set_capacity(&self, entries: usize) {
+        let mut queues = self.queues.lock();
+        queues.limits.entries = entries;
+        self.evict(&mut queues);
+    }
+
+    pub(crate) fn era(&self) -> Era {
+        Era(self.era.load(SeqCst))
+    }
+
+    /// Makes every entry due for confirmation.
+    pub(crate) fn doubt(&self) {
+        let _queues = self.queues.lock();
+        self.era.fetch_add(1, SeqCst);
+    }
+
+    /// Invalidates every entry. Their memory is reused as new entries arrive.
+    pub(crate) fn clear(&self) {
+        let _queues = self.queues.lock();
+        // In this order, whoever sees the new era also sees that it is a clearing.
+        let era = self.era.load(SeqCst) + 1;
+        self.cleared.store(era, SeqCst);
+        self.era.store(era, SeqCst);
+    }
+
+    fn evict(&self, queues: &mut Queues<K>) {
+        let cells = self.cells.pin();
+        let cleared = self.cleared.load(SeqCst);
+        let spend_hit = |key: &K| {
+            cells.get(key).is_some_and(|cell| {
+                let hits = cell.hits.load(Relaxed);
+                cell.hits.store(hits.saturating_sub(1), Relaxed);
+                // An absence must be really hot to stay: anyone can ask for one twice.
+                let needed = if cell.entry.value.is_some() {
+                    1
+                } else {
+                    MOST_HITS
+                };
+                hits >= needed && cell.era.load(Relaxed) >= cleared
+            })
+        };
+        while let Some(key) = queues.evict(spend_hit) {
+            cells.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The order of eviction: S3-FIFO (Yang et al., SOSP 2023).
+//!
+//! A new key waits in a small queue, and moves to the main one only if it is read again. So a
+//! flood of keys that are each asked for once displaces nothing but itself. A hit never reorders
+//! anything, which is what lets readers go without a lock.
+
+use std::collections::VecDeque;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::clock::Time;
+use crate::key::KeyId;
+
+/// How much a tier holds. It evicts until it is within both.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) entries: usize,
+    pub(crate) bytes: usize,
+}
+
+/// What writers know of an entry.
+pub(super) struct Slot<K> {
+    key: K,
+    weight: usize,
+    ticket: u32,
+    queue: Queue,
+    pub(super) outdated: bool,
+    pub(super) failures: u8,
+    pub(super) retry_at: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Queue {
+    Small,
+    Main,
+}
+
+pub(super) struct Queues<K> {
+    pub(super) limits: Limits,
+    slots: HashMap<KeyId, Slot<K>>,
+    /// A removed key leaves its place behind; the ticket tells that from the key's next place.
+    small: VecDeque<(KeyId, u32)>,
+    main: VecDeque<(KeyId, u32)>,
+    in_small: usize,
+    weight: usize,
+    last_ticket: u32,
+    /// Keys lately evicted from the small queue. One that returns goes straight to the main one.
+    ghosts: HashSet<u64>,
+    ghost_order: VecDeque<u64>,
+}
+
+impl<K: Clone + Eq> Queues<K> {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            slots: HashMap::default(),
+            small: VecDeque::new(),
+            main: VecDeque::new(),
+            in_small: 0,
+            weight: 0,
+            last_ticket: 0,
+            ghosts: HashSet::default(),
+            ghost_order: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn slot(&mut self, id: KeyId) -> Option<&mut Slot<K>> {
+        self.slots.get_mut(&id)
+    }
+
+    /// Gives the key a place, or leaves it the one it has. Returns another key that had the same
+    /// text, which must go because messages could no longer reach it.
+    pub(super) fn admit(&mut self, id: KeyId, key: &K, weight: usize) -> Option<K> {
+        let (ticket, queue) = match self.slots.get(&id) {
+            Some(slot) => (slot.ticket, slot.queue),
+            None => self.enqueue(id),
+        };
+        let slot = Slot {
+            key: key.clone(),
+            weight,
+            ticket,
+            queue,
+            outdated: false,
+            failures: 0,
+            retry_at: Time::LONG_AGO,
+        };
+        self.weight = self.weight.saturating_add(weight);
+        let old = self.slots.insert(id, slot)?;
+        self.weight = self.weight.saturating_sub(old.weight);
+        (old.key != *key).then_some(old.key)
+    }
+
+    fn enqueue(&mut self, id: KeyId) -> (u32, Queue) {
+        if self.small.len() + self.main.len() > self.slots.len() * 2 + 64 {
+            let is_current = |(id, ticket): &(KeyId, u32)| {
+                self.slots
+                    .get(id)
+                    .is_some_and(|slot| slot.ticket == *ticket)
+            };
+            self.small.retain(is_current);
+            self.main.retain(is_current);
+        }
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        let place = (id, self.last_ticket);
+        if self.ghosts.remove(&id.0[0]) {
+            self.main.push_back(place);
+            (place.1, Queue::Main)
+        } else {
+            self.small.push_back(place);
+            self.in_small += 1;
+            (place.1, Queue::Small)
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: KeyId) -> Option<K> {
+        let slot = self.slots.remove(&id)?;
+        self.weight = self.weight.saturating_sub(slot.weight);
+        self.in_small -= usize::from(slot.queue == Queue::Small);
+        Some(slot.key)
+    }
+
+    /// The next key to go, while the tier is over a limit. `spend_hit` says whether a key has
+    /// earned another round.
+    pub(super) fn evict(&mut self, spend_hit: impl Fn(&K) -> bool) -> Option<K> {
+        // Readers can earn rounds as fast as they are spent, so there is a limit to them.
+        let mut rounds = self.slots.len().saturating_mul(4);
+        while self.slots.len() > self.limits.entries || self.weight > self.limits.bytes {
+            let from_small =
+                self.in_small > (self.slots.len() / 10).max(1) || self.in_small == self.slots.len();
+            let (id, ticket) = if from_small {
+                self.small.pop_front()
+            } else {
+                self.main.pop_front()
+            }?;
+            let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.ticket == ticket) else {
+                continue;
+            };
+            if rounds > 0 && spend_hit(&slot.key) {
+                rounds -= 1;
+                self.in_small -= usize::from(slot.queue == Queue::Small);
+                slot.queue = Queue::Main;
+                self.main.push_back((id, ticket));
+                continue;
+            }
+            if from_small {
+                self.remember(id);
+            }
+            return self.remove(id);
+        }
+        None
+    }
+
+    fn remember(&mut self, id: KeyId) {
+        self.ghosts.insert(id.0[0]);
+        self.ghost_order.push_back(id.0[0]);
+        let excess = self.ghost_order.len().saturating_sub(self.slots.len() / 2);
+        for ghost in self.ghost_order.drain(..excess) {
+            self.ghosts.remove(&ghost);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What a cache has been doing.
+
+mod counters;
+
+pub(crate) use self::counters::{Counters, Event};

@@ -1,0 +1,265 @@
+//! One call of a function with `batch`.
+
+use std::fmt;
+use std::hash::Hash;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Probe;
+use super::call::{Local, Options, Outcome};
+use super::rules::{Lifetime, Rules};
+use super::shape::Returns;
+use crate::Cache;
+use crate::cache::{BatchOrigin, Failure, Life, Reply, Request, Revalidation, Terms, read_batch};
+use crate::key::{Key, View};
+
+/// The value of a cache that can hold a batch's items `T`: `T` itself, or the `Option<T>` of a
+/// function that reads one key.
+#[diagnostic::on_unimplemented(
+    message = "this batch needs a cache of `{T}` or of `Option<{T}>`",
+    label = "this holds `{Self}`"
+)]
+pub trait Item<T, Form>: Sized {
+    fn wrap(item: T) -> Self;
+    fn unwrap(self) -> Option<T>;
+}
+
+#[derive(Debug)]
+pub enum Bare {}
+
+impl<T> Item<T, Bare> for T {
+    fn wrap(item: T) -> T {
+        item
+    }
+
+    fn unwrap(self) -> Option<T> {
+        Some(self)
+    }
+}
+
+#[derive(Debug)]
+pub enum Optional {}
+
+impl<T> Item<T, Optional> for Option<T> {
+    fn wrap(item: T) -> Self {
+        Some(item)
+    }
+
+    fn unwrap(self) -> Self {
+        self
+    }
+}
+
+/// Ids `I` with items `T`, kept in a `Cache<K, V>`.
+pub struct Batch<I, T, K, V> {
+    seen: HashSet<I>,
+    hits: Vec<(I, T)>,
+    misses: Vec<I>,
+    requests: Vec<Arc<Request<K, V>>>,
+}
+
+impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
+    pub fn new<R, M: IntoIterator<Item = (I, T)>, E>(_: Returns<R, M, E>) -> Self {
+        Self {
+            seen: HashSet::default(),
+            hits: Vec::new(),
+            misses: Vec::new(),
+            requests: Vec::new(),
+        }
+    }
+
+    pub fn item(&self) -> Probe<T> {
+        Probe::NEW
+    }
+
+    pub fn value(&self) -> Probe<V> {
+        Probe::NEW
+    }
+
+    pub fn rules<Marker, R, M, E>(&self, marker: &Marker, _: Returns<R, M, E>) -> Rules<E, T> {
+        Rules::of(marker)
+    }
+
+    /// Whether the id is new to this batch and has no copy that can simply be served.
+    pub fn lacks<Q: View<Key = K>, Form>(
+        &mut self,
+        id: &I,
+        cache: &Cache<K, V>,
+        key: &Q,
+        version: Option<u32>,
+        tagged: bool,
+    ) -> bool
+    where
+        V: Item<T, Form>,
+    {
+        if !self.seen.insert(id.clone()) {
+            return false;
+        }
+        let Some(found) = cache.hit(key, version, tagged) else {
+            return true;
+        };
+        self.hits
+            .extend(found.and_then(V::unwrap).map(|item| (id.clone(), item)));
+        false
+    }
+
+    pub fn add<Q: View<Key = K>, E>(
+        &mut self,
+        id: &I,
+        cache: &Cache<K, V>,
+        key: &Q,
+        options: Options<V>,
+        rules: &Rules<E, T>,
+    ) {
+        let terms = Terms {
+            accepts_absence: true,
+            function: Some(rules.function),
+            ..options.0
+        };
+        self.misses.push(id.clone());
+        self.requests.push(Request::new(cache, key.to_key(), terms));
+    }
+
+    pub fn run<R, M, E, L, B, F, Form>(
+        self,
+        returns: Returns<R, M, E>,
+        rules: Rules<E, T, L>,
+        body: B,
+    ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
+    where
+        M: IntoIterator<Item = (I, T)> + FromIterator<(I, T)>,
+        V: Item<T, Form>,
+        L: Lifetime<T>,
+        B: Fn(Vec<I>) -> F,
+        F: Future<Output = R>,
+    {
+        let function = Function {
+            ids: self.misses,
+            returns,
+            rules,
+            body,
+            wrap: V::wrap,
+        };
+        Box::pin(async move {
+            let values = read_batch(&self.requests, &function, Some).await;
+            function.conclude(self.hits, values)
+        })
+    }
+
+    pub fn run_detached<R, M, E, L, B, F, Form>(
+        self,
+        returns: Returns<R, M, E>,
+        rules: Rules<E, T, L>,
+        body: B,
+    ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
+    where
+        I: Send + Sync + 'static,
+        T: 'static,
+        R: 'static,
+        M: IntoIterator<Item = (I, T)> + FromIterator<(I, T)> + 'static,
+        E: 'static,
+        V: Item<T, Form>,
+        L: Lifetime<T> + Send + Sync + 'static,
+        B: Fn(Vec<I>) -> F + Send + Sync + 'static,
+        F: Future<Output = R> + Send + 'static,
+    {
+        let function = Arc::new(Function {
+            ids: self.misses,
+            returns,
+            rules,
+            body,
+            wrap: V::wrap,
+        });
+        Box::pin(async move {
+            let detach = |revalidation: Revalidation<K, V>| {
+                revalidation.spawn(function.clone());
+                None
+            };
+            let values = read_batch(&self.requests, &*function, detach).await;
+            function.conclude(self.hits, values)
+        })
+    }
+}
+
+struct Function<I, T, V, R, M, E, L, B> {
+    ids: Vec<I>,
+    returns: Returns<R, M, E>,
+    rules: Rules<E, T, L>,
+    body: B,
+    wrap: fn(T) -> V,
+}
+
+impl<I: Clone, T, V, R, M: FromIterator<(I, T)>, E, L: Lifetime<T>, B>
+    Function<I, T, V, R, M, E, L, B>
+{
+    fn conclude<Form>(
+        &self,
+        hits: Vec<(I, T)>,
+        values: Result<Vec<Option<V>>, Reply<V, E>>,
+    ) -> Outcome<R>
+    where
+        V: Item<T, Form>,
+    {
+        match values {
+            Ok(values) => {
+                let loaded = self
+                    .ids
+                    .iter()
+                    .zip(values)
+                    .filter_map(|(id, value)| Some((id.clone(), value?.unwrap()?)));
+                Outcome::Done(self.returns.ok(hits.into_iter().chain(loaded).collect()))
+            }
+            Err(reply) => Outcome::of(reply, self.returns, self.rules.adopter(), |_| None),
+        }
+    }
+}
+
+impl<I, T, V, R, M, E, L, B, F> BatchOrigin<V> for Function<I, T, V, R, M, E, L, B>
+where
+    I: Hash + Eq + Clone,
+    M: IntoIterator<Item = (I, T)>,
+    L: Lifetime<T>,
+    B: Fn(Vec<I>) -> F,
+    F: Future<Output = R>,
+{
+    type Load = F;
+    type Error = E;
+
+    fn load(&self, places: &[usize]) -> F {
+        (self.body)(
+            places
+                .iter()
+                .map(|&place| self.ids[place].clone())
+                .collect(),
+        )
+    }
+
+    fn judge(&self, places: &[usize], output: R) -> Result<Vec<(Option<V>, Life)>, (E, Failure)> {
+        let items = (self.returns.split)(output).map_err(|error| {
+            // An error that is the caller's own fault may be about an id that others did not ask for.
+            let Failure { is_fault, shared } = self.rules.judge(&error);
+            (
+                error,
+                Failure {
+                    is_fault,
+                    shared: shared.filter(|_| is_fault),
+                },
+            )
+        })?;
+        let mut items: HashMap<I, T> = items.into_iter().collect();
+        let found = places.iter().map(|&place| {
+            let item = items.remove(&self.ids[place]);
+            let life = self.rules.life(item.as_ref());
+            (item.map(self.wrap), life)
+        });
+        Ok(found.collect())
+    }
+}
+
+impl<I, T, K, V> fmt::Debug for Batch<I, T, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,285 @@
+//! One call of a cached function.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::Probe;
+use super::rules::{Lifetime, Rules};
+use super::shape::{Holds, Returns};
+use crate::cache::{Codec, Origin, Reply, Request, SharedError, Terms, Verdict};
+use crate::guard::Permit;
+use crate::key::{Key, View};
+use crate::{Cache, Guard, Policy, Rejected, Storable};
+
+#[diagnostic::on_unimplemented(
+    message = "this function needs a `Cache<{K}, {V}>`",
+    label = "this is a `{Self}`",
+    note = "declare the cache with the owned form of the key, and the value without its `Result`"
+)]
+pub trait CacheOf<K, V> {
+    fn cache(&self) -> &Cache<K, V>;
+}
+
+impl<K, V> CacheOf<K, V> for Cache<K, V> {
+    #[inline]
+    fn cache(&self) -> &Self {
+        self
+    }
+}
+
+/// Checks that a declared cache fits the function.
+#[inline]
+pub fn declared<'a, Q: View, V, K, W>(
+    cache: &'a Cache<K, W>,
+    _key: &Q,
+    _value: Probe<V>,
+) -> &'a Cache<Q::Key, V>
+where
+    Cache<K, W>: CacheOf<Q::Key, V>,
+{
+    cache.cache()
+}
+
+#[inline]
+pub fn hit<Q: View, V: Local>(
+    cache: &Cache<Q::Key, V>,
+    key: &Q,
+    version: Option<u32>,
+    tagged: bool,
+) -> Option<Option<V>> {
+    cache.hit(key, version, tagged)
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "not `Clone + Send + Sync`",
+    note = "derive `Clone`, or return it in an `Arc`",
+    note = "to cache the response of an axum handler or a tonic method, use `CacheLayer`"
+)]
+pub trait Local: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Clone + Send + Sync + 'static> Local for V {}
+
+pub struct Options<V>(pub(super) Terms<V>);
+
+impl<V> Options<V> {
+    pub fn shared<K>(_: &Cache<K, V>, policy: &Policy) -> Self
+    where
+        V: Storable,
+    {
+        Self(Terms::new(*policy, Some(Codec::new())))
+    }
+
+    pub fn local<K>(_: &Cache<K, V>, policy: &Policy) -> Self {
+        Self(Terms::new(*policy, None))
+    }
+
+    pub fn guard(self, guard: &Guard) -> Self {
+        Self(Terms {
+            guard: Some(guard.clone()),
+            ..self.0
+        })
+    }
+
+    pub fn tags<const N: usize>(self, tags: [String; N]) -> Self {
+        Self(Terms {
+            tags: tags.into(),
+            ..self.0
+        })
+    }
+
+    pub fn version(self, version: Option<u32>) -> Self {
+        Self(Terms { version, ..self.0 })
+    }
+
+    pub fn capacity(self, capacity: usize) -> Self {
+        Self(Terms {
+            capacity: Some(capacity),
+            ..self.0
+        })
+    }
+}
+
+/// How a call ended. The expansion builds what needs the user's expressions.
+#[derive(Debug)]
+pub enum Outcome<R> {
+    Done(R),
+    /// Only with `absent`.
+    Absent,
+    /// An error that is the origin's fault, with no stale copy to stand in.
+    Failed(R),
+    /// Only with a guard.
+    Refused(Rejected),
+}
+
+impl<R> Outcome<R> {
+    pub(super) fn of<V, W, E>(
+        reply: Reply<W, E>,
+        returns: Returns<R, V, E>,
+        adopt: impl Fn(&SharedError) -> Option<E>,
+        value: impl FnOnce(Option<W>) -> Option<V>,
+    ) -> Self {
+        let (error, is_fault) = match reply {
+            Reply::Answer(answer) => {
+                return value(answer.value)
+                    .map_or(Self::Absent, |value| Self::Done(returns.ok(value)));
+            }
+            Reply::Refused(rejected) => return Self::Refused(rejected),
+            Reply::Own { error, is_fault } => (error, is_fault),
+            Reply::Shared { error, is_fault } => (
+                adopt(&error).expect("one function has one type of error"),
+                is_fault,
+            ),
+        };
+        let result = (returns.join)(Err(error));
+        if is_fault {
+            Self::Failed(result)
+        } else {
+            Self::Done(result)
+        }
+    }
+}
+
+pub struct Call<K, V>(Arc<Request<K, V>>);
+
+impl<K: Key, V: Local> Call<K, V> {
+    pub fn new<Q: View<Key = K>, R, E, T>(
+        cache: &Cache<K, V>,
+        key: &Q,
+        options: Options<V>,
+        returns: Returns<R, V, E>,
+        holds: Holds<V, T>,
+        rules: &Rules<E, T>,
+    ) -> Self {
+        let terms = Terms {
+            accepts_absence: rules.is_absent.is_some() || (holds.none)().is_some(),
+            function: Some(rules.function),
+            is_cacheable: !(returns.hides_result)(),
+            ..options.0
+        };
+        Self(Request::new(cache, key.to_key(), terms))
+    }
+
+    /// Both the body and the read path are boxed, so the function's own future stays small.
+    pub fn run<R, E, T, L, F>(
+        self,
+        returns: Returns<R, V, E>,
+        holds: Holds<V, T>,
+        rules: Rules<E, T, L>,
+        body: F,
+    ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
+    where
+        L: Lifetime<T>,
+        F: Future<Output = R>,
+    {
+        let (function, body) = (
+            Function {
+                returns,
+                holds,
+                rules,
+            },
+            Box::pin(body),
+        );
+        let conclude = function.concluder();
+        Box::pin(async move { conclude(self.0.run(function, |_| body).await) })
+    }
+
+    pub fn run_detached<R, E, T, L, F>(
+        self,
+        returns: Returns<R, V, E>,
+        holds: Holds<V, T>,
+        rules: Rules<E, T, L>,
+        body: F,
+    ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
+    where
+        R: 'static,
+        E: Send + 'static,
+        T: 'static,
+        L: Lifetime<T> + Send + 'static,
+        F: Future<Output = R> + Send + 'static,
+    {
+        let (function, body) = (
+            Function {
+                returns,
+                holds,
+                rules,
+            },
+            Box::pin(body),
+        );
+        let conclude = function.concluder();
+        Box::pin(async move { conclude(self.0.run_detached(function, |_| body).await) })
+    }
+}
+
+struct Function<R, V, E, T, L> {
+    returns: Returns<R, V, E>,
+    holds: Holds<V, T>,
+    rules: Rules<E, T, L>,
+}
+
+impl<R, V, E, T, L: Lifetime<T>> Function<R, V, E, T, L> {
+    fn concluder(&self) -> impl FnOnce(Reply<V, E>) -> Outcome<R> + use<R, V, E, T, L> {
+        let (returns, holds, adopt, has_absent) = (
+            self.returns,
+            self.holds,
+            self.rules.adopter(),
+            self.rules.is_absent.is_some(),
+        );
+        move |reply| {
+            Outcome::of(reply, returns, adopt, |found| {
+                if has_absent {
+                    found
+                } else {
+                    holds.or_none(found)
+                }
+            })
+        }
+    }
+}
+
+impl<R, V, E, T, L: Lifetime<T>> Origin<V> for Function<R, V, E, T, L> {
+    type Output = R;
+    type Error = E;
+
+    fn judge(&self, output: R, permit: Option<Permit>) -> Verdict<V, E> {
+        let verdict = match (self.returns.split)(output) {
+            Ok(value) => {
+                let present = (self.holds.get)(&value);
+                let life = self.rules.life(present);
+                // With `absent`, the absence stands for that error, so `None` is kept as it is.
+                let is_value = present.is_some() || self.rules.is_absent.is_some();
+                Verdict::Keep(is_value.then_some(value), life)
+            }
+            Err(error)
+                if self
+                    .rules
+                    .is_absent
+                    .is_some_and(|is_absent| is_absent(&error)) =>
+            {
+                Verdict::Keep(None, self.rules.life(None))
+            }
+            Err(error) => {
+                let failure = self.rules.judge(&error);
+                Verdict::Error(error, failure)
+            }
+        };
+        if let Some(permit) = permit {
+            permit.finish(matches!(&verdict, Verdict::Error(_, failure) if failure.is_fault));
+        }
+        verdict
+    }
+}
+
+impl<V> fmt::Debug for Options<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").finish_non_exhaustive()
+    }
+}
+
+impl<K, V> fmt::Debug for Call<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").finish_non_exhaustive()
+    }
+}

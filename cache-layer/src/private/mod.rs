@@ -1,0 +1,45 @@
+//! What `#[cached]` expands to. None of this is API: it changes with the macro crate, whose
+//! version is pinned.
+//!
+//! The macro sees only tokens, so it asks about types by autoref: a method call on `&&Probe<T>`
+//! finds the implementation on `&Probe<_>` if `T` fits it, and else the one on `Probe<T>`.
+
+mod argument;
+mod batch;
+mod call;
+mod duration;
+mod owner;
+mod rules;
+mod shape;
+mod site;
+
+use std::marker::PhantomData;
+
+pub use self::argument::{Argument, checked};
+pub use self::batch::Batch;
+pub use self::call::{Call, Options, Outcome, declared, hit};
+pub use self::duration::duration;
+pub use self::owner::Mover;
+pub use self::rules::Rules;
+pub use self::shape::{absent, invalid, refused};
+pub use self::site::{Place, Site};
+
+/// The traits that the probes need in scope.
+pub mod probes {
+    pub use super::argument::{ViewAny as _, ViewBorrowed as _, ViewNested as _};
+    pub use super::owner::{OwnAny as _, OwnBorrowed as _};
+    pub use super::rules::{ShareClone as _, ShareNothing as _};
+    pub use super::shape::{HoldsAny as _, HoldsOption as _, ReturnsAny as _, ReturnsResult as _};
+}
+
+/// Stands for a type in a method call.
+#[derive(Debug)]
+pub struct Probe<T>(PhantomData<fn() -> T>);
+
+impl<T> Probe<T> {
+    pub const NEW: Self = Self(PhantomData);
+
+    pub fn of(_: &T) -> Self {
+        Self::NEW
+    }
+}

@@ -1,0 +1,94 @@
+//! Commands and replies, apart from the client that carries them.
+
+use std::fmt::Display;
+use std::sync::OnceLock;
+
+/// A command whose arguments are all data: nothing is ever spliced into a script or a line.
+#[derive(Clone, Debug)]
+pub(crate) struct Command {
+    pub(super) name: &'static str,
+    pub(super) args: Vec<Vec<u8>>,
+    /// Sends a command that names no key to the node that holds this one.
+    pub(super) near: Option<String>,
+}
+
+impl Command {
+    pub(super) fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            args: Vec::new(),
+            near: None,
+        }
+    }
+
+    pub(super) fn arg(self, text: impl Display) -> Self {
+        self.bytes(text.to_string())
+    }
+
+    pub(super) fn bytes(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.args.push(bytes.into());
+        self
+    }
+
+    pub(super) fn near(mut self, key: &str) -> Self {
+        self.near = Some(key.to_owned());
+        self
+    }
+}
+
+/// A Lua script. Each touches one key and is idempotent, since a cluster client may resend it.
+#[derive(Debug)]
+pub(super) struct Script {
+    pub(super) source: &'static str,
+    digest: OnceLock<String>,
+}
+
+impl Script {
+    pub(super) const fn new(source: &'static str) -> Self {
+        Self {
+            source,
+            digest: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn digest(&self) -> &str {
+        self.digest.get_or_init(|| super::wire::digest(self.source))
+    }
+
+    /// An `EVALSHA` of this script, to which the caller adds `ARGV`.
+    pub(super) fn on(&self, key: &str) -> Command {
+        Command::new("EVALSHA").arg(self.digest()).arg(1).arg(key)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Reply {
+    #[default]
+    Nil,
+    Int(i64),
+    Bytes(Vec<u8>),
+    List(Vec<Reply>),
+}
+
+impl Reply {
+    pub(super) fn into_bytes(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    pub(super) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn items(&self) -> &[Self] {
+        match self {
+            Self::List(items) => items,
+            _ => &[],
+        }
+    }
+}

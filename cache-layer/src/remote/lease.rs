@@ -1,0 +1,320 @@
+//! The right to store one entry: taken before a load, renewed during it, and spent after it.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::{join_all, try_join};
+use parking_lot::Mutex;
+
+use super::command::{Command, Reply, Script};
+use super::message::Message;
+use super::{Fault, Link, Record, Release, Stamp, Target, Version};
+use crate::clock::{Clock, Time};
+use crate::key::Path;
+
+macro_rules! entry_script {
+    ($file:literal) => {
+        Script::new(concat!(include_str!("lua/entry.lua"), include_str!($file)))
+    };
+}
+
+static CLAIM: Script = entry_script!("lua/claim.lua");
+static RENEW: Script = entry_script!("lua/renew.lua");
+static RELEASE: Script = entry_script!("lua/release.lua");
+static STORE: Script = entry_script!("lua/store.lua");
+
+/// What to do about a lease that another load holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Contention {
+    /// Ask to be woken when it ends.
+    Wait,
+    /// Share its token. The first to store wins, and an invalidation still fences all.
+    Join,
+    /// Replace its token, which fences it.
+    Steal,
+}
+
+#[derive(Debug)]
+pub(crate) enum Claim {
+    Won(Lease),
+    Held {
+        token: String,
+        left: Duration,
+    },
+    /// The entry was written after it was read.
+    Changed,
+}
+
+/// Why an entry is written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Write {
+    /// A miss was loaded. Only those who wait are told.
+    Fill,
+    /// As `Fill`, but it is not worth Redis's memory unless someone waits.
+    Spare,
+    /// The origin has changed, and every process must drop its copy.
+    Replace,
+}
+
+/// A lease. Dropping it frees it.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    handle: LeaseHandle,
+    path: Path,
+    token: String,
+    /// The record that was there when the lease was taken.
+    found: Stamp,
+    master: u64,
+    scopes: Vec<Target>,
+    versions: Vec<Version>,
+}
+
+/// Lets whoever fences a load free its lease without waiting for the load.
+#[derive(Clone, Debug)]
+pub(crate) struct LeaseHandle {
+    link: Link,
+    id: u64,
+}
+
+/// The leases that this process holds: one for each load in progress.
+#[derive(Debug, Default)]
+pub(super) struct Leases(Mutex<HashMap<u64, Held>>);
+
+#[derive(Debug)]
+struct Held {
+    path: Path,
+    token: String,
+    taken_at: Time,
+    renewed_at: Time,
+}
+
+/// The argument of `PX`, rounded up. The scripts read zero as "for ever".
+pub(super) fn millis_until(end: Time, now: Time) -> u128 {
+    if end == Time::NEVER {
+        0
+    } else {
+        end.since(now).as_millis() + 1
+    }
+}
+
+impl Link {
+    /// Asks for the lease on an entry that was read as `seen`, with `versions` for its `scopes`.
+    /// Versions that are missing are created in the same round trip, to last beyond `until`.
+    pub(crate) async fn claim(
+        &self,
+        path: &Path,
+        seen: &Stamp,
+        contention: Contention,
+        scopes: &[Target],
+        versions: &[Version],
+        until: Time,
+    ) -> Result<Claim, Fault> {
+        let id = fastrand::u64(..);
+        let token = format!("{id:016x}");
+        let command = CLAIM
+            .on(&self.names.entry(path))
+            .arg(&token)
+            .arg(self.settings.lease.as_millis())
+            .arg(match contention {
+                Contention::Wait => "wait",
+                Contention::Join => "join",
+                Contention::Steal => "steal",
+            })
+            .bytes(seen.0.clone())
+            .arg(&self.process);
+        let (link, path, scopes, versions) = (
+            self.clone(),
+            path.clone(),
+            scopes.to_vec(),
+            versions.to_vec(),
+        );
+
+        self.call(move |session| async move {
+            // The lease exists before the command is sent. A command that times out may still
+            // run, and then the release that follows it on the connection undoes it.
+            let mut lease = Lease::new(link.clone(), id, path, token, session.master);
+            let versions = link.create_versions(&session, &scopes, &versions, until);
+            let (reply, versions) = try_join(session.run(&CLAIM, command), versions).await?;
+            let items = reply.items();
+            let text = |index: usize| items.get(index).and_then(Reply::text);
+            match (text(0), text(1), items.get(2)) {
+                (Some("won"), Some(token), Some(Reply::Bytes(found))) => {
+                    lease.adopt(token);
+                    (lease.found, lease.scopes, lease.versions) =
+                        (Stamp(found.clone()), scopes, versions);
+                    Ok(Claim::Won(lease))
+                }
+                (Some("held"), Some(token), Some(Reply::Int(millis))) => {
+                    lease.handle.forget();
+                    Ok(Claim::Held {
+                        token: token.to_owned(),
+                        left: Duration::from_millis(millis.unsigned_abs()),
+                    })
+                }
+                (Some("changed"), ..) => {
+                    lease.handle.forget();
+                    Ok(Claim::Changed)
+                }
+                _ => Err(Fault::Malformed),
+            }
+        })
+        .await
+    }
+
+    /// Renews leases for as long as the link lives.
+    pub(super) async fn renew_leases(self) {
+        let period = self.settings.lease / 4;
+        loop {
+            tokio::time::sleep(period).await;
+            let now = Clock::System.now();
+            let mut due = Vec::new();
+            for held in self.leases.0.lock().values_mut() {
+                if held.renewed_at + period <= now
+                    && now < held.taken_at + self.settings.longest_load
+                {
+                    held.renewed_at = now;
+                    due.push(
+                        RENEW
+                            .on(&self.names.entry(&held.path))
+                            .arg(&held.token)
+                            .arg(self.settings.lease.as_millis()),
+                    );
+                }
+            }
+            for command in due {
+                drop(self.run(&RENEW, command));
+            }
+        }
+    }
+
+    pub(super) async fn release_all(&self) {
+        let held: Vec<_> = self.leases.0.lock().drain().map(|(_, held)| held).collect();
+        join_all(held.iter().map(|held| self.release(held, Release::Free))).await;
+    }
+
+    fn release(
+        &self,
+        held: &Held,
+        release: Release,
+    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+        let message = Message::Released(held.path.clone(), release);
+        self.run(
+            &RELEASE,
+            self.ending(&RELEASE, &held.path, &held.token, &message),
+        )
+    }
+
+    /// The arguments that the scripts which end a lease have in common.
+    fn ending(&self, script: &Script, path: &Path, token: &str, message: &Message) -> Command {
+        script
+            .on(&self.names.entry(path))
+            .arg(token)
+            .arg(self.names.events())
+            .arg(self.names.inbox())
+            .arg(message.encode(&self.process))
+    }
+}
+
+impl Lease {
+    fn new(link: Link, id: u64, path: Path, token: String, master: u64) -> Self {
+        let now = Clock::System.now();
+        let held = Held {
+            path: path.clone(),
+            token: token.clone(),
+            taken_at: now,
+            renewed_at: now,
+        };
+        link.leases.0.lock().insert(id, held);
+        Self {
+            handle: LeaseHandle { link, id },
+            path,
+            token,
+            found: Stamp::default(),
+            master,
+            scopes: Vec::new(),
+            versions: Vec::new(),
+        }
+    }
+
+    fn adopt(&mut self, token: &str) {
+        if let Some(held) = self.handle.link.leases.0.lock().get_mut(&self.handle.id) {
+            token.clone_into(&mut held.token);
+            token.clone_into(&mut self.token);
+        }
+    }
+
+    pub(crate) fn handle(&self) -> &LeaseHandle {
+        &self.handle
+    }
+
+    /// The versions that were in force before the load began.
+    pub(crate) fn versions(&self) -> &[Version] {
+        &self.versions
+    }
+
+    /// Writes `record`, or deletes the entry, and says whether the lease was still good.
+    pub(crate) async fn store(
+        self,
+        record: Option<&Record>,
+        write: Write,
+        release: Release,
+    ) -> Result<bool, Fault> {
+        let link = self.handle.link.clone();
+        let keep_until = record.map_or(Time::LONG_AGO, |record| record.keep_until);
+        let (purpose, message) = match write {
+            Write::Fill => ("fill", Message::Released(self.path.clone(), release)),
+            Write::Spare => ("spare", Message::Released(self.path.clone(), release)),
+            Write::Replace => (
+                "replace",
+                Message::Invalidated(Target::Key(self.path.clone())),
+            ),
+        };
+        let command = link
+            .ending(&STORE, &self.path, &self.token, &message)
+            .bytes(record.map_or_else(Vec::new, |record| {
+                record.encode(fastrand::u64(..), link.offset())
+            }))
+            .arg(millis_until(keep_until, Clock::System.now()))
+            .arg(purpose)
+            .bytes(self.found.0.clone());
+
+        link.call(move |session| async move {
+            // A new master may have the token, and lack the invalidation that deleted it.
+            if session.master != self.master {
+                return Err(Fault::Down);
+            }
+            let link = &self.handle.link;
+            let extended = link.extend_versions(&session, &self.scopes, &self.versions, keep_until);
+            let (reply, ()) = try_join(session.run(&STORE, command), extended).await?;
+            self.handle.forget();
+            if write == Write::Replace {
+                link.outbox.remember(Target::Key(self.path.clone()).into());
+            }
+            Ok(reply == Reply::Int(1))
+        })
+        .await
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.handle.release(Release::Free);
+    }
+}
+
+impl LeaseHandle {
+    /// Frees the lease in the background. Only the first call does anything.
+    pub(crate) fn release(&self, release: Release) {
+        if let Some(held) = self.forget() {
+            drop(self.link.release(&held, release));
+        }
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.link.leases.0.lock().contains_key(&self.id)
+    }
+
+    fn forget(&self) -> Option<Held> {
+        self.link.leases.0.lock().remove(&self.id)
+    }
+}

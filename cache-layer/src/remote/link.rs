@@ -1,0 +1,287 @@
+//! The handle through which the rest of the library reaches Redis.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
+
+use super::command::{Command, Reply, Script};
+use super::lease::Leases;
+use super::names::Names;
+use super::offset::Offset;
+use super::outbox::Outbox;
+use super::reader::Read;
+use super::session::Session;
+use super::{Fault, Release, Target, Topology};
+use crate::Error;
+use crate::key::Path;
+
+/// The most calls that wait for Redis at once. Any more go on without it.
+const MOST_IN_FLIGHT: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) timeout: Duration,
+    pub(crate) lease: Duration,
+    /// How long a lease is renewed for.
+    pub(crate) longest_load: Duration,
+}
+
+/// What the link learns that the caches must act on.
+#[derive(Debug)]
+pub(crate) enum News {
+    /// Another process invalidated this.
+    Invalidated(Target),
+    Released(Path, Release),
+    /// Messages may have been missed, and Redis has the data to check copies against.
+    Gap,
+    /// The link went up or down.
+    StateChanged,
+}
+
+pub(crate) trait Listener: Send + Sync {
+    /// Runs on the link's thread, so it must not block.
+    fn hear(&self, news: News);
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum State {
+    /// The first connection is being made, and calls wait for it.
+    Connecting,
+    Up(Arc<Session>),
+    Down(Fault),
+}
+
+#[derive(Clone)]
+pub(crate) struct Link(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(super) settings: Settings,
+    pub(super) names: Names,
+    /// This link's name in messages.
+    pub(super) process: String,
+    pub(super) runtime: Handle,
+    pub(super) listener: Weak<dyn Listener>,
+    pub(super) state: watch::Sender<State>,
+    pub(super) offset: Mutex<Offset>,
+    pub(super) epoch: AtomicU32,
+    pub(super) reads: mpsc::Sender<Read>,
+    pub(super) leases: Leases,
+    pub(super) outbox: Outbox,
+    /// Messages that were malformed or of a later format.
+    pub(super) ignored_messages: AtomicU64,
+    in_flight: Semaphore,
+    closing: Notify,
+}
+
+impl Link {
+    /// Starts the link's thread, which runs until [`Link::close`].
+    pub(crate) fn start(
+        namespace: &str,
+        topology: Topology,
+        settings: Settings,
+        listener: Weak<dyn Listener>,
+    ) -> Result<Self, Error> {
+        let failed = |error| {
+            Error::settings("the thread that talks to Redis cannot be started").caused_by(error)
+        };
+        let (reads, read_queue) = mpsc::channel(MOST_IN_FLIGHT);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(failed)?;
+        let link = Self(Arc::new(Shared {
+            settings,
+            names: Names::new(namespace),
+            process: format!("{:016x}", fastrand::u64(..)),
+            runtime: runtime.handle().clone(),
+            listener,
+            state: watch::Sender::new(State::Connecting),
+            offset: Mutex::default(),
+            epoch: AtomicU32::new(0),
+            reads,
+            leases: Leases::default(),
+            outbox: Outbox::default(),
+            ignored_messages: AtomicU64::new(0),
+            in_flight: Semaphore::new(MOST_IN_FLIGHT),
+            closing: Notify::new(),
+        }));
+        runtime.spawn(link.clone().supervise(topology));
+        runtime.spawn(link.clone().serve_reads(read_queue));
+        runtime.spawn(link.clone().renew_leases());
+
+        let own = link.clone();
+        // Were the thread not to start, dropping a runtime here could panic in the caller's.
+        let runtime = std::mem::ManuallyDrop::new(runtime);
+        let run = move || {
+            let runtime = std::mem::ManuallyDrop::into_inner(runtime);
+            runtime.block_on(async {
+                own.closing.notified().await;
+                drop(own.wind_up().await);
+            });
+            own.state.send_replace(State::Down(Fault::Down));
+        };
+        std::thread::Builder::new()
+            .name("cache-layer".to_owned())
+            .spawn(run)
+            .map_err(failed)?;
+        Ok(link)
+    }
+
+    /// Ends the thread, after one more try at what is queued.
+    pub(crate) fn close(&self) {
+        self.closing.notify_one();
+    }
+
+    /// Frees this process's leases and delivers its queued invalidations.
+    pub(crate) async fn shutdown(&self) -> Result<(), Fault> {
+        let link = self.clone();
+        self.runtime
+            .spawn(async move { link.wind_up().await })
+            .await
+            .unwrap_or(Err(Fault::Down))
+    }
+
+    async fn wind_up(&self) -> Result<(), Fault> {
+        tokio::join!(self.flush(true), self.release_all()).0
+    }
+
+    /// Whether Redis is in use, or why not. `None` while the first connection is being made.
+    pub(crate) fn health(&self) -> Option<Result<(), Fault>> {
+        match &*self.state.borrow() {
+            State::Connecting => None,
+            State::Up(_) => Some(Ok(())),
+            State::Down(fault) => Some(Err(fault.clone())),
+        }
+    }
+
+    pub(crate) async fn up(&self) {
+        drop(
+            self.state
+                .subscribe()
+                .wait_for(|state| matches!(state, State::Up(_)))
+                .await,
+        );
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        matches!(*self.state.borrow(), State::Down(_))
+    }
+
+    /// Whether other processes' messages are arriving.
+    pub(crate) fn hears_messages(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Up(session) if session.is_subscribed)
+    }
+
+    /// Identifies the data that Redis holds: it changes when Redis loses it.
+    pub(crate) fn epoch(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.epoch.load(Relaxed))
+    }
+
+    /// Sleeps on the link's own timer, which is never paused or missing.
+    pub(crate) fn sleep(&self, duration: Duration) -> tokio::time::Sleep {
+        let _runtime = self.runtime.enter();
+        tokio::time::sleep(duration)
+    }
+
+    pub(super) fn offset(&self) -> Offset {
+        *self.offset.lock()
+    }
+
+    pub(super) fn tell(&self, news: News) {
+        if let Some(listener) = self.listener.upgrade() {
+            listener.hear(news);
+        }
+    }
+
+    /// Starts `work` on the link's thread at once. It goes on if the future is dropped.
+    pub(super) fn call<T, F, W>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T, Fault>> + use<T, F, W>
+    where
+        W: FnOnce(Arc<Session>) -> F + Send + 'static,
+        F: Future<Output = Result<T, Fault>> + Send + 'static,
+        T: Send + 'static,
+    {
+        let link = self.clone();
+        let task =
+            (!self.is_down()).then(|| self.runtime.spawn(async move { link.attempt(work).await }));
+        async move { task.ok_or(Fault::Down)?.await.unwrap_or(Err(Fault::Down)) }
+    }
+
+    /// [`Link::call`] for one script.
+    pub(super) fn run(
+        &self,
+        script: &'static Script,
+        command: Command,
+    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+        self.call(move |session| async move { session.run(script, command).await })
+    }
+
+    /// Gives `work` the connection and one timeout. It must run on the link's thread.
+    pub(super) async fn attempt<T, F>(
+        &self,
+        work: impl FnOnce(Arc<Session>) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let _slot = self.in_flight.try_acquire().map_err(|_| Fault::Busy)?;
+        let deadline = tokio::time::Instant::now() + self.settings.timeout;
+        let Ok(session) = tokio::time::timeout_at(deadline, self.session()).await else {
+            // Only the first connection is waited for, and only this once.
+            self.state.send_if_modified(|state| {
+                let is_first = matches!(state, State::Connecting);
+                if is_first {
+                    *state = State::Down(Fault::Timeout);
+                }
+                is_first
+            });
+            return Err(Fault::Timeout);
+        };
+        let session = session?;
+        tokio::time::timeout_at(deadline, work(session.clone()))
+            .await
+            .unwrap_or_else(|_| {
+                session.timed_out();
+                Err(Fault::Timeout)
+            })
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, Fault> {
+        let mut state = self.state.subscribe();
+        match state
+            .wait_for(|state| !matches!(state, State::Connecting))
+            .await
+            .as_deref()
+        {
+            Ok(State::Up(session)) => session.failure().map_or_else(|| Ok(session.clone()), Err),
+            Ok(State::Down(fault)) => Err(fault.clone()),
+            _ => Err(Fault::Down),
+        }
+    }
+}
+
+impl Deref for Link {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link")
+            .field("health", &self.health())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+-- Replaces the record and frees the lease, if the lease is still the caller's.
+-- An empty record deletes the entry, and zero milliseconds keep it for ever.
+local token, events, inbox, message, record, millis, purpose, outdated = unpack(ARGV)
+local entry = read()
+
+if entry.token ~= token then
+  -- This command has been sent before.
+  if record ~= '' and stamp(entry.record) == stamp(record) then return 1 end
+  if purpose == 'replace' then
+    -- A later load has the lease. The record that both meant to replace must still go now.
+    if entry.record ~= '' and stamp(entry.record) == outdated then
+      entry.record = ''
+      if entry.token then write(entry, 'PX', math.max(entry.ends - now(), 1)) else write(entry) end
+    end
+    redis.pcall('PUBLISH', events, message)
+  end
+  return 0
+end
+
+if purpose == 'spare' and entry.waiters == '' then record = '' end
+if millis == '0' then write({ record = record }) else write({ record = record }, 'PX', millis) end
+if purpose == 'replace' then
+  redis.pcall('PUBLISH', events, message)
+else
+  wake(entry.waiters, events, inbox, message)
+end
+return 1

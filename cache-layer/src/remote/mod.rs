@@ -1,0 +1,32 @@
+//! Everything that goes to or comes from Redis.
+//!
+//! A [`Link`] does its work on a thread of its own. So it starts without a runtime, outlives any,
+//! renews leases while the callers' threads are busy, and finishes a command whose caller was
+//! cancelled.
+
+mod command;
+mod envelope;
+mod fault;
+mod lease;
+mod link;
+mod listen;
+mod message;
+mod names;
+mod offset;
+mod outbox;
+mod reader;
+mod session;
+mod supervisor;
+mod version;
+mod wire;
+
+pub(crate) use self::envelope::{Content, Record, Stamp};
+pub(crate) use self::fault::Fault;
+pub(crate) use self::lease::{Claim, Contention, Lease, LeaseHandle, Write};
+pub(crate) use self::link::{Link, Listener, News, Settings};
+pub(crate) use self::message::{Release, Target};
+pub(crate) use self::outbox::{Change, Delivery};
+pub(crate) use self::reader::Reading;
+use self::version::LONGEST_SETTLING;
+pub(crate) use self::version::Version;
+pub(crate) use self::wire::{Address, Topology};

@@ -1,0 +1,297 @@
+//! Invalidations on their way to Redis. While one is here, this process does not trust what
+//! Redis holds for its target.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+use super::command::{Command, Script};
+use super::envelope::Envelope;
+use super::message::Message;
+use super::{Fault, LONGEST_SETTLING, Link, Record, Target, Version};
+use crate::clock::{Clock, Time};
+use crate::key::Path;
+
+/// With more than this undelivered, they are replaced by a few that clear more.
+const MOST_STALLED: usize = 10_000;
+
+/// How many delivered invalidations are kept for a new master, and for how long before the old
+/// one was lost. A demoted master can go on accepting writes for ten seconds.
+const MOST_REMEMBERED: usize = 10_000;
+const REMEMBERED_FOR: Duration = Duration::from_secs(15);
+
+/// How many are sent within one timeout.
+const SENT_TOGETHER: usize = 256;
+
+static INVALIDATE: Script = Script::new(include_str!("lua/invalidate.lua"));
+
+/// One invalidation.
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub(crate) target: Target,
+    /// How long a key's invalidation leaves its time behind in Redis.
+    pub(crate) settling: Duration,
+}
+
+impl From<Target> for Change {
+    fn from(target: Target) -> Self {
+        Self {
+            target,
+            settling: Duration::ZERO,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    progress: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    pending: HashMap<Target, Pending>,
+    delivered: VecDeque<(Time, Change)>,
+    last_serial: u64,
+}
+
+#[derive(Debug)]
+struct Pending {
+    /// A delivery settles the invalidations made before it was sent, and no later one.
+    serial: u64,
+    settling: Duration,
+    /// The last attempt failed, so nobody should wait for the next.
+    stalled: bool,
+}
+
+/// The first attempt to deliver some invalidations. It goes on if this is dropped.
+#[derive(Debug)]
+pub(crate) struct Delivery(JoinHandle<Result<(), Fault>>);
+
+impl Delivery {
+    pub(crate) async fn outcome(self) -> Result<(), Fault> {
+        self.0.await.unwrap_or(Err(Fault::Down))
+    }
+}
+
+impl State {
+    fn add(&mut self, change: &Change, stalled: bool) -> u64 {
+        self.last_serial += 1;
+        self.pending.insert(
+            change.target.clone(),
+            Pending {
+                serial: self.last_serial,
+                settling: change.settling,
+                stalled,
+            },
+        );
+        self.last_serial
+    }
+
+    fn remember(&mut self, change: Change) {
+        let now = Clock::System.now();
+        while self.delivered.len() >= MOST_REMEMBERED
+            || self
+                .delivered
+                .front()
+                .is_some_and(|(at, _)| *at + REMEMBERED_FOR < now)
+        {
+            self.delivered.pop_front();
+        }
+        self.delivered.push_back((now, change));
+    }
+
+    /// Replaces the stalled keys of the cache that has most by a clearing of that cache, or
+    /// stalled tags by a clearing of the store, until few enough are left.
+    fn shrink(&mut self) {
+        let wider = |target: &Target| match target {
+            Target::Key(path) => Target::Cache(path.cache().to_owned()),
+            _ => Target::Store,
+        };
+        while self.pending.len() > MOST_STALLED {
+            let mut counts = HashMap::<Target, usize>::default();
+            for (target, _) in self.pending.iter().filter(|(_, pending)| pending.stalled) {
+                *counts.entry(wider(target)).or_default() += 1;
+            }
+            if counts.values().sum::<usize>() <= MOST_STALLED {
+                return;
+            }
+            let Some((widest, count)) = counts.into_iter().max_by_key(|(_, count)| *count) else {
+                return;
+            };
+            tracing::warn!(count, clearing = ?widest, "too many invalidations are waiting for Redis");
+            self.pending
+                .retain(|target, pending| !pending.stalled || wider(target) != widest);
+            self.add(&widest.into(), true);
+        }
+    }
+}
+
+impl Outbox {
+    /// Notes a change that reached Redis by another way, for the next master.
+    pub(super) fn remember(&self, change: Change) {
+        self.state.lock().remember(change);
+    }
+
+    /// Queues again what the master that was lost at `lost_at` may not have passed on.
+    pub(super) fn replay(&self, lost_at: Time) {
+        let mut state = self.state.lock();
+        for (at, change) in std::mem::take(&mut state.delivered) {
+            if at + REMEMBERED_FOR >= lost_at {
+                state.add(&change, true);
+            }
+        }
+    }
+
+    /// The undelivered invalidations of an entry: whether there are any, and whether any stalled.
+    fn check(&self, path: &Path, scopes: &[Target]) -> Option<bool> {
+        let state = self.state.lock();
+        if state.pending.is_empty() {
+            return None;
+        }
+        let key = Target::Key(path.clone());
+        scopes
+            .iter()
+            .chain([&key])
+            .filter_map(|target| Some(state.pending.get(target)?.stalled))
+            .max()
+    }
+}
+
+impl Link {
+    /// Queues `changes` and starts to deliver them.
+    pub(crate) fn invalidate(&self, changes: Vec<Change>) -> Delivery {
+        let mut state = self.outbox.state.lock();
+        let numbered: Vec<_> = changes
+            .into_iter()
+            .map(|change| (state.add(&change, false), change))
+            .collect();
+        drop(state);
+
+        let link = self.clone();
+        Delivery(self.runtime.spawn(async move {
+            let mut outcome = Ok(());
+            for chunk in numbered.chunks(SENT_TOGETHER) {
+                match outcome {
+                    Ok(()) => outcome = link.deliver(chunk).await,
+                    Err(_) => link.settle(chunk.iter().map(|sent| (sent, false))),
+                }
+            }
+            outcome
+        }))
+    }
+
+    /// Waits, for one timeout at most, until Redis has taken this process's invalidations of an
+    /// entry. After an error, what Redis holds for it may be what was invalidated.
+    pub(crate) async fn caught_up(&self, path: &Path, scopes: &[Target]) -> Result<(), Fault> {
+        match self.outbox.check(path, scopes) {
+            None => return Ok(()),
+            Some(true) => return Err(Fault::Down),
+            Some(false) => {}
+        }
+        let (link, path, scopes) = (self.clone(), path.clone(), scopes.to_vec());
+        let wait = async move {
+            loop {
+                let progress = link.outbox.progress.notified();
+                match link.outbox.check(&path, &scopes) {
+                    None => return Ok(()),
+                    Some(true) => return Err(Fault::Down),
+                    Some(false) => progress.await,
+                }
+            }
+        };
+        let timeout = self.settings.timeout;
+        let waited = self
+            .runtime
+            .spawn(async move { tokio::time::timeout(timeout, wait).await });
+        waited
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(Err(Fault::Timeout))
+    }
+
+    /// Sends what has stalled, or with `all` also what is still on its first attempt.
+    pub(super) async fn flush(&self, all: bool) -> Result<(), Fault> {
+        let due: Vec<_> = (self.outbox.state.lock().pending.iter())
+            .filter(|(_, pending)| all || pending.stalled)
+            .map(|(target, pending)| {
+                (
+                    pending.serial,
+                    Change {
+                        target: target.clone(),
+                        settling: pending.settling,
+                    },
+                )
+            })
+            .collect();
+        let mut outcome = Ok(());
+        for chunk in due.chunks(SENT_TOGETHER) {
+            outcome = outcome.and(self.deliver(chunk).await);
+        }
+        outcome
+    }
+
+    async fn deliver(&self, changes: &[(u64, Change)]) -> Result<(), Fault> {
+        let outcomes = self
+            .attempt(|session| async move {
+                let sent = changes
+                    .iter()
+                    .map(|(_, change)| session.run(&INVALIDATE, self.invalidation(change)));
+                Ok(join_all(sent).await)
+            })
+            .await
+            .unwrap_or_else(|fault| vec![Err(fault); changes.len()]);
+        self.settle(changes.iter().zip(outcomes.iter().map(Result::is_ok)));
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
+    }
+
+    fn settle<'a>(&self, outcomes: impl Iterator<Item = (&'a (u64, Change), bool)>) {
+        let mut state = self.outbox.state.lock();
+        for ((serial, change), delivered) in outcomes {
+            if let Some(pending) = state
+                .pending
+                .get_mut(&change.target)
+                .filter(|pending| pending.serial == *serial)
+            {
+                pending.stalled = true;
+                if delivered {
+                    state.pending.remove(&change.target);
+                    state.remember(change.clone());
+                }
+            }
+        }
+        state.shrink();
+        drop(state);
+        self.outbox.progress.notify_waiters();
+    }
+
+    fn invalidation(&self, Change { target, settling }: &Change) -> Command {
+        let (now, offset) = (Clock::System.now(), self.offset());
+        let (tombstone, lasts) = match target {
+            Target::Key(_) if settling.is_zero() => (Vec::new(), Duration::ZERO),
+            Target::Key(_) => {
+                let record =
+                    Record::tombstone(now, now + *settling).encode(fastrand::u64(..), offset);
+                (Envelope::unleased(&record), *settling)
+            }
+            _ => (
+                Version::tombstone(offset.to_redis(now)).into_bytes(),
+                LONGEST_SETTLING,
+            ),
+        };
+        INVALIDATE
+            .on(&self.names.of(target))
+            .arg(self.names.events())
+            .arg(Message::Invalidated(target.clone()).encode(&self.process))
+            .bytes(tombstone)
+            .arg(super::lease::millis_until(now + lasts, now))
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads. Those that arrive together go as one `MGET`, in which a key that they share, such as
+//! their cache's version, stands once.
+
+use std::num::NonZeroU32;
+
+use foldhash::HashMap;
+use tokio::sync::{mpsc, oneshot};
+
+use super::command::Reply;
+use super::envelope::Envelope;
+use super::session::Epoch;
+use super::{Fault, Link, Target, Version};
+use crate::key::Path;
+
+/// The most reads that share a command.
+const MOST_COMBINED: usize = 128;
+
+/// An entry, with the current versions of everything that could have invalidated it.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    pub(crate) envelope: Envelope,
+    pub(crate) versions: Vec<Version>,
+    pub(crate) epoch: Option<NonZeroU32>,
+}
+
+#[derive(Debug)]
+pub(super) struct Read {
+    key: String,
+    scopes: Vec<Target>,
+    checks_epoch: bool,
+    reply: oneshot::Sender<Result<Reading, Fault>>,
+}
+
+impl Link {
+    /// Reads an entry. Unless `checks_epoch`, the epoch is the one seen at the last heartbeat.
+    pub(crate) async fn read(
+        &self,
+        path: &Path,
+        scopes: Vec<Target>,
+        checks_epoch: bool,
+    ) -> Result<Reading, Fault> {
+        if self.is_down() {
+            return Err(Fault::Down);
+        }
+        let (reply, reading) = oneshot::channel();
+        let read = Read {
+            key: self.names.entry(path),
+            scopes,
+            checks_epoch,
+            reply,
+        };
+        self.reads.try_send(read).map_err(|_| Fault::Busy)?;
+        reading.await.unwrap_or(Err(Fault::Down))
+    }
+
+    pub(super) async fn serve_reads(self, mut queue: mpsc::Receiver<Read>) {
+        loop {
+            let mut reads = Vec::new();
+            if queue.recv_many(&mut reads, MOST_COMBINED).await == 0 {
+                return;
+            }
+            tokio::spawn(self.clone().read_together(reads));
+        }
+    }
+
+    async fn read_together(self, mut reads: Vec<Read>) {
+        let mut keys: Vec<_> = reads
+            .iter_mut()
+            .map(|read| std::mem::take(&mut read.key))
+            .collect();
+        let mut places = HashMap::default();
+        for scope in reads.iter().flat_map(|read| &read.scopes) {
+            if !places.contains_key(scope) {
+                places.insert(scope.clone(), keys.len());
+                keys.push(self.names.of(scope));
+            }
+        }
+        let epoch_place = keys.len();
+        if reads.iter().any(|read| read.checks_epoch) {
+            keys.push(self.names.epoch());
+        }
+
+        let mut replies = match self
+            .attempt(|session| async move { session.get(keys).await })
+            .await
+        {
+            Ok(replies) => replies,
+            Err(fault) => {
+                return reads
+                    .into_iter()
+                    .for_each(|read| drop(read.reply.send(Err(fault.clone()))));
+            }
+        };
+        let offset = self.offset();
+        let epoch = match replies.get(epoch_place) {
+            Some(reply) => Epoch::decode(reply).map(|epoch| epoch.id),
+            None => self.epoch(),
+        };
+        let version = |place: usize| Version::decode(replies.get(place)?.text()?, offset);
+        let versions: HashMap<_, _> = places
+            .into_iter()
+            .map(|(scope, place)| (scope, version(place).unwrap_or(Version::MISSING)))
+            .collect();
+        for (read, reply) in reads
+            .into_iter()
+            .zip(replies.iter_mut().map(std::mem::take))
+        {
+            let envelope = Reply::into_bytes(reply)
+                .map(|bytes| Envelope::decode(bytes, offset))
+                .unwrap_or_default();
+            let versions = read.scopes.iter().map(|scope| versions[scope]).collect();
+            drop(read.reply.send(Ok(Reading {
+                envelope,
+                versions,
+                epoch,
+            })));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Without the `redis` feature no connection can exist, which these types tell the compiler.
+
+use crate::Error;
+use crate::remote::Fault;
+use crate::remote::command::{Command, Reply};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Never {}
+
+pub(crate) type Address = Never;
+pub(crate) type Topology = Never;
+pub(crate) type Connection = Never;
+pub(crate) type Pinger = Never;
+pub(crate) type Inbox = Never;
+
+impl Never {
+    pub(crate) fn new(address: &Address) -> Result<Topology, Error> {
+        match *address {}
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection, Fault> {
+        match *self {}
+    }
+
+    pub(crate) async fn subscribe(&self, _: &[String]) -> Result<(Pinger, Inbox), Fault> {
+        match *self {}
+    }
+
+    pub(crate) async fn confirm(&self, _: &Connection) -> Result<(), Fault> {
+        match *self {}
+    }
+
+    pub(crate) fn identity(&self) -> String {
+        match *self {}
+    }
+
+    pub(crate) async fn send(&self, _: &Command) -> Result<Reply, Fault> {
+        match *self {}
+    }
+
+    pub(crate) async fn get(&self, _: Vec<String>) -> Result<Vec<Reply>, Fault> {
+        match *self {}
+    }
+
+    pub(crate) async fn ping(&mut self) -> Result<(), Fault> {
+        match *self {}
+    }
+
+    pub(crate) async fn next(&mut self) -> Option<Vec<u8>> {
+        match *self {}
+    }
+}
+
+pub(crate) fn digest(_: &str) -> String {
+    String::new()
+}

@@ -1,0 +1,98 @@
+//! A function of a list of keys.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::Ident;
+
+use super::Expansion;
+use super::capture::Capture;
+use crate::ast::Passing;
+use crate::mentions::hidden;
+
+impl Expansion<'_> {
+    pub(super) fn batch(&self, ids: &Ident) -> TokenStream {
+        let Self {
+            options,
+            function,
+            private,
+            marker,
+            returns,
+            rules,
+            cache,
+            key,
+            version,
+            ..
+        } = self;
+        let (batch, id, missing, outcome) = (
+            hidden("batch"),
+            hidden("id"),
+            hidden("missing"),
+            hidden("outcome"),
+        );
+        let tagged = !options.tags.is_empty();
+        let Some(argument) = function.argument(ids) else {
+            return TokenStream::new();
+        };
+        let (ids, ty) = (&argument.name, &argument.ty);
+
+        let validation = options
+            .validate
+            .iter()
+            .map(|condition| quote!(if !(#condition) { continue; }));
+        let look_up = self.look_up(&if options.cache.is_some() {
+            quote!(#batch.value())
+        } else {
+            quote!(#batch.item())
+        });
+        let (terms, error_rules, final_rules) =
+            (self.terms(), self.error_rules(), self.final_rules());
+        let (keep, conclusion) = self.conclusion(&quote!(#outcome));
+
+        let capture = self.body_capture(true);
+        let Capture {
+            outside,
+            each_time,
+            inside,
+            ..
+        } = &capture;
+        let mutability = argument.is_mut.then(|| quote!(mut));
+        let touch = argument.is_mut.then(|| quote!(let _ = &mut #ids;));
+        let bind_ids = match argument.passing {
+            Passing::Value => {
+                quote!(let #mutability #ids: #ty = ::core::iter::FromIterator::from_iter(#missing);)
+            }
+            _ => quote!(let #mutability #ids = #missing.as_slice();),
+        };
+        let statements = &function.body.stmts;
+        let body = self.typed(
+            &quote!(#inside #[allow(unused_variables)] #bind_ids),
+            &capture.adapt(quote!(#(#statements)*)),
+        );
+        let run = if options.detaching().is_some() {
+            quote!(run_detached)
+        } else {
+            quote!(run)
+        };
+
+        quote! {
+            #touch
+            let mut #batch = #private::Batch::new(#returns);
+            let #rules = #batch.rules(&#marker, #returns) #error_rules;
+            for #id in #ids.iter() {
+                let #ids = ::core::clone::Clone::clone(#id);
+                #(#validation)*
+                #look_up
+                if #batch.lacks(#id, #cache, &#key, #version, #tagged) {
+                    #batch.add(#id, #cache, &#key, #terms, &#rules);
+                }
+            }
+            #keep
+            let #outcome = {
+                let #rules = #final_rules;
+                #outside
+                #batch.#run(#returns, #rules, move |#missing| { #each_time #body })
+            };
+            #conclusion
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A function of one key.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use super::Expansion;
+use crate::mentions::hidden;
+
+impl Expansion<'_> {
+    pub(super) fn single(&self) -> TokenStream {
+        let Self {
+            options,
+            function,
+            private,
+            marker,
+            returns,
+            rules,
+            cache,
+            key,
+            version,
+            ..
+        } = self;
+        let (holds, call, value, outcome) = (
+            hidden("holds"),
+            hidden("call"),
+            hidden("value"),
+            hidden("outcome"),
+        );
+        let tagged = !options.tags.is_empty();
+
+        let absent = options.absent.as_ref().map(|absent| {
+            self.with_copies(absent, |absent| quote!(#private::absent(#returns, #absent)))
+        });
+        let validation = options.validate.as_ref().map(|condition| {
+            let output = &function.output;
+            let nothing = absent.clone().unwrap_or_else(|| quote_spanned!(Span::call_site().located_at(output.span())=> #private::invalid::<#output>()));
+            quote!(if !(#condition) { return #nothing; })
+        });
+        let on_hit = match &absent {
+            Some(absent) => quote!(return match #value {
+                ::core::option::Option::Some(#value) => #returns.ok(#value),
+                ::core::option::Option::None => #absent,
+            };),
+            None => quote!(if let ::core::option::Option::Some(#value) = #holds.or_none(#value) {
+                return #returns.ok(#value);
+            }),
+        };
+
+        let look_up = self.look_up(&quote!(#returns.value()));
+        let (terms, error_rules, final_rules) =
+            (self.terms(), self.error_rules(), self.final_rules());
+        let (keep, conclusion) = self.conclusion(&quote!(#outcome));
+        let capture = self.body_capture(false);
+        let statements = &function.body.stmts;
+        let (outside, body) = (
+            &capture.outside,
+            self.typed(&capture.inside, &capture.adapt(quote!(#(#statements)*))),
+        );
+        let run = if options.detaching().is_some() {
+            quote!(run_detached)
+        } else {
+            quote!(run)
+        };
+
+        quote! {
+            #validation
+            let #holds = (&&#returns.value()).__cached_holds();
+            let (#call, #rules) = {
+                #look_up
+                if let ::core::option::Option::Some(#value) = #private::hit(#cache, &#key, #version, #tagged) {
+                    #on_hit
+                }
+                let #rules = #private::Rules::new(&#marker, #returns, #holds) #error_rules;
+                let #call = #private::Call::new(#cache, &#key, #terms, #returns, #holds, &#rules);
+                (#call, #rules)
+            };
+            #keep
+            let #outcome = {
+                let #rules = #final_rules;
+                #outside
+                #call.#run(#returns, #holds, #rules, #body)
+            };
+            #conclusion
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Checks the options against each other and against the function. The first mistake is the error.
+
+use quote::ToTokens;
+use syn::visit_mut::VisitMut;
+use syn::{Error, Ident, Result, Type};
+
+use crate::ast::{Function, Passing};
+use crate::attr::{Options, Ttl};
+use crate::expand::names_an_error;
+use crate::mentions::{interpolates, mentions};
+
+pub(crate) fn check(options: &Options, function: &Function) -> Result<()> {
+    timing(options, function)?;
+    guard(options)?;
+    absent(options)?;
+    names(options, function)?;
+    coverage(options, function)?;
+    output(function)?;
+    copies(options, function)?;
+    batch(options, function)
+}
+
+fn fail<T>(at: impl ToTokens, message: impl std::fmt::Display) -> Result<T> {
+    Err(Error::new_spanned(at, message))
+}
+
+fn timing(options: &Options, function: &Function) -> Result<()> {
+    if options.policy.is_some() {
+        return options.timing_names().next().map_or(Ok(()), |name| {
+            fail(
+                name,
+                format_args!("`policy` gives the timing options; set `{name}` on the `Policy`"),
+            )
+        });
+    }
+    if options.ttl.is_none() {
+        return fail(
+            &function.item.sig.ident,
+            "`#[cached]` needs to know how long a value is fresh; add `ttl = 60`, `ttl = forever` or `policy = ...`",
+        );
+    }
+    match options.name("soft_timeout") {
+        Some(name) if options.name("stale_if_error").is_none() => fail(
+            name,
+            "`soft_timeout` returns a stale copy; say how long one is kept with `stale_if_error`",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn guard(options: &Options) -> Result<()> {
+    match options.name("guard") {
+        Some(guard) if options.name("failure").is_none() => fail(
+            guard,
+            "a `guard` must know which errors are the origin's fault, or a run of \"not found\" would open its breaker for everyone; add `failure = is_database_error` or `failure = any`",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn absent(options: &Options) -> Result<()> {
+    match &options.absent {
+        Some(absent) if !names_an_error(absent) => fail(
+            absent,
+            "`absent` must be a variant or a struct that errors can be matched against, such as `RepoError::NotFound`",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn names(options: &Options, function: &Function) -> Result<()> {
+    let mut named = options
+        .skip
+        .iter()
+        .chain(&options.secret)
+        .chain(&options.batch);
+    if let Some(name) = named.find(|name| function.argument(name).is_none()) {
+        return fail(
+            name,
+            format_args!("`{name}` is not an argument of this function"),
+        );
+    }
+    if let Some(name) = options
+        .secret
+        .iter()
+        .chain(&options.batch)
+        .find(|name| options.skip.contains(name))
+    {
+        return fail(
+            name,
+            format_args!("`{name}` is also in `skip`, which leaves it out of the key; keep one"),
+        );
+    }
+    for secret in &options.secret {
+        if let Some(tag) = options
+            .tags
+            .iter()
+            .find(|tag| interpolates(tag, &secret.to_string()))
+        {
+            return fail(
+                tag,
+                format_args!(
+                    "a tag is stored as text, and `{secret}` is secret; tag by something else"
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Nothing is left out of the key silently.
+fn coverage(options: &Options, function: &Function) -> Result<()> {
+    let is_keyed = |name: &Ident| {
+        options
+            .key
+            .as_ref()
+            .map_or(name != "self" || options.secret.contains(name), |key| {
+                mentions(key, name)
+            })
+    };
+    let mut names = function.arguments.iter().map(|argument| &argument.name);
+    match names
+        .clone()
+        .find(|name| !is_keyed(name) && !options.skip.contains(name))
+    {
+        Some(name) => fail(
+            name,
+            format_args!(
+                "`{name}` is in neither `key` nor `skip`; put what identifies it in `key = ...`, or add `skip({name})` if the result is the same for every `{name}`"
+            ),
+        ),
+        None if options.key.is_none() => match names
+            .by_ref()
+            .filter(|name| !options.skip.contains(name))
+            .nth(12)
+        {
+            Some(name) => fail(
+                name,
+                "a key has at most 12 parts; group some arguments in a struct, or in tuples with `key = ...`",
+            ),
+            None => Ok(()),
+        },
+        None => Ok(()),
+    }
+}
+
+fn output(function: &Function) -> Result<()> {
+    struct Opaque(bool);
+
+    impl VisitMut for Opaque {
+        fn visit_type_impl_trait_mut(&mut self, _: &mut syn::TypeImplTrait) {
+            self.0 = true;
+        }
+    }
+
+    let output = &function.output;
+    let mut opaque = Opaque(false);
+    opaque.visit_type_mut(&mut output.clone());
+    if opaque.0 {
+        return fail(
+            output,
+            "an `impl Trait` cannot be stored; return a named type, or cache the handler's response with `CacheLayer`",
+        );
+    }
+    match function.item.sig.generics.type_params().find(|parameter| matches!(output, Type::Path(ty) if ty.qself.is_none() && ty.path.is_ident(&parameter.ident))) {
+        Some(parameter) => {
+            let name = &parameter.ident;
+            fail(output, format_args!("`{name}` could be a `Result`, whose errors must not be cached; return `Result<{name}, E>` or `Option<{name}>`"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The body takes the arguments, so whatever else needs one needs a copy.
+fn copies(options: &Options, function: &Function) -> Result<()> {
+    let computed = match &options.ttl {
+        Some(Ttl::Computed(closure)) => Some(closure),
+        _ => None,
+    };
+    for argument in function
+        .arguments
+        .iter()
+        .filter(|argument| argument.passing == Passing::Exclusive)
+    {
+        let name = &argument.name;
+        if let Some(reason) = options.detaching() {
+            return fail(
+                name,
+                format_args!(
+                    "`{reason}` loads in the background, which cannot hold a `&mut`; add `background = false`, and one caller reloads while the others get the old value"
+                ),
+            );
+        }
+        if options.batch.is_some() {
+            return fail(
+                name,
+                "the body of a batch may run more than once, so its arguments are shared references or `Clone`",
+            );
+        }
+        if let Some(expr) = options
+            .fallback
+            .iter()
+            .chain(&options.absent)
+            .chain(computed)
+            .find(|expr| mentions(expr, name))
+        {
+            return fail(
+                expr,
+                format_args!(
+                    "this cannot use `{name}`, which the body borrows mutably; take it by shared reference"
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn batch(options: &Options, function: &Function) -> Result<()> {
+    let Some(batch) = &options.batch else {
+        return Ok(());
+    };
+    if let Some(absent) = options.name("absent") {
+        return fail(
+            absent,
+            "in a batch an id is absent when the map lacks it; remove `absent`",
+        );
+    }
+    if let Some(soft_timeout) = options.name("soft_timeout") {
+        return fail(
+            soft_timeout,
+            "a batch waits for its own load; use `stale_while_revalidate` in place of `soft_timeout`",
+        );
+    }
+    match function.argument(batch) {
+        Some(argument) if argument.ty.is_some() => Ok(()),
+        _ => fail(
+            batch,
+            "the batch must be a whole argument, such as `ids: Vec<u64>` or `ids: &[u64]`",
+        ),
+    }
+}
