@@ -99,10 +99,14 @@ impl Guard {
 
     #[inline]
     fn peek(&self, now: Nanos) -> Result<(), Refusal> {
-        self.inner.circuit.peek(now)?;
-        let rate = self.inner.rate.as_ref();
-        rate.map_or(Ok(()), |rate| rate.peek(now))
-            .map_err(|wait| RejectCause::RateLimit.lasting(wait))
+        let inner = &*self.inner;
+        inner.circuit.peek(now)?;
+        match (inner.share.get(), &inner.rate) {
+            (Some(share), _) => share.peek(now),
+            (None, Some(rate)) => rate.peek(now),
+            (None, None) => Ok(()),
+        }
+        .map_err(|wait| RejectCause::RateLimit.lasting(wait))
     }
 
     /// Turns a slot into a permit, or gives it back.
@@ -114,10 +118,12 @@ impl Guard {
         let inner = &*self.inner;
         let mut permit = Permit::new(self, Claim::Slot, now);
         permit.carry(inner.circuit.take(now)?);
-        if let Some(rate) = &inner.rate {
-            rate.take(now)
-                .map_err(|wait| RejectCause::RateLimit.lasting(wait))?;
+        match (inner.share.get(), &inner.rate) {
+            (Some(share), _) => share.take(now),
+            (None, Some(rate)) => rate.take(now),
+            (None, None) => Ok(()),
         }
+        .map_err(|wait| RejectCause::RateLimit.lasting(wait))?;
         inner.counters.count_admitted();
         Ok(permit)
     }

@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use super::{
     Guard, Inner, InvalidGuard, Rate, breaker::Circuit, bulkhead::Bulkhead, clock::Clock,
@@ -104,6 +107,8 @@ impl GuardBuilder {
             rate: pace.map(Limiter::new),
             bulkhead: Bulkhead::new(max_concurrent, self.max_queued),
             circuit: Circuit::new(Arc::clone(&name), self.breaker, max_concurrent),
+            rate_setting: self.rate,
+            share: OnceLock::new(),
             max_wait: self.max_wait,
             timeout: self.timeout,
             observe_only: self.observe_only,

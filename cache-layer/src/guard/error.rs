@@ -119,12 +119,16 @@ pub struct InvalidGuard {
 }
 
 impl InvalidGuard {
+    pub(super) fn new(setting: &'static str, problem: &'static str) -> Self {
+        Self { setting, problem }
+    }
+
     pub(super) fn unless(
         valid: bool,
         setting: &'static str,
         problem: &'static str,
     ) -> Result<(), Self> {
-        valid.then_some(()).ok_or(Self { setting, problem })
+        valid.then_some(()).ok_or(Self::new(setting, problem))
     }
 
     pub(super) fn if_zero(zero: bool, setting: &'static str) -> Result<(), Self> {

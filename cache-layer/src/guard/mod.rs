@@ -15,16 +15,22 @@ mod loan;
 mod permit;
 mod rate;
 mod scope;
+mod share;
 mod stats;
 mod window;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 #[cfg(feature = "http")]
 pub(crate) use self::clients::Visit;
 pub(crate) use self::{
     admit::{Admission, Patience},
     permit::Permit,
+    share::Share,
 };
 pub use self::{
     breaker::BreakerState,
@@ -39,7 +45,7 @@ use self::{
     stats::Counters,
 };
 
-#[cfg(all(doctest, feature = "axum", feature = "grpc"))]
+#[cfg(all(doctest, feature = "redis", feature = "axum", feature = "grpc"))]
 #[doc = include_str!("../../../docs/guard.md")]
 struct Manual;
 
@@ -80,6 +86,9 @@ struct Inner {
     bulkhead: Bulkhead,
     name: Arc<str>,
     clock: Clock,
+    rate_setting: Option<Rate>,
+    /// Once set, takes the place of `rate`.
+    share: OnceLock<Arc<Share>>,
     circuit: Circuit,
     max_wait: Duration,
     timeout: Option<Duration>,

@@ -19,9 +19,9 @@ use super::{
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
-    calls: u32,
-    period: Duration,
-    burst: u32,
+    pub(super) calls: u32,
+    pub(super) period: Duration,
+    pub(super) burst: u32,
 }
 
 impl Rate {

@@ -50,13 +50,15 @@ impl Counters {
 /// A guard's state, and its counts since it was built.
 ///
 /// A call that borrows another's permit is counted as part of that call.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GuardSnapshot {
     /// The guard's name.
     pub name: String,
     /// The breaker's state.
     pub state: BreakerState,
+    /// The fraction of a shared rate limit that this process has now. `None` if it is not shared.
+    pub rate_share: Option<f64>,
     /// Calls running now.
     pub in_flight: usize,
     /// Calls waiting for a running one to end.
@@ -86,6 +88,7 @@ impl GuardSnapshot {
         Self {
             name: guard.name().to_owned(),
             state: guard.state(),
+            rate_share: inner.share.get().map(|share| share.part()),
             in_flight: inner.bulkhead.in_flight() + counters.excused.load(Relaxed),
             queued: inner.bulkhead.queued(),
             admitted: counters

@@ -4,6 +4,7 @@
 //! renews leases while the callers' threads are busy, and finishes a command whose caller was
 //! cancelled.
 
+mod budget;
 mod command;
 mod envelope;
 mod fault;
@@ -20,6 +21,7 @@ mod supervisor;
 mod version;
 mod wire;
 
+pub(crate) use self::budget::Ledger;
 pub(crate) use self::envelope::{Content, Record, Stamp};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::lease::{Claim, Contention, Lease, LeaseHandle, Write};

@@ -4,6 +4,7 @@ mod background;
 mod builder;
 mod changes;
 mod settling;
+mod share;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock};
