@@ -41,6 +41,10 @@ impl Error {
         Self::new(ErrorKind::Settings, message)
     }
 
+    pub(crate) fn of_keys(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::new(ErrorKind::Source, "the stream of keys failed").caused_by(source)
+    }
+
     pub(crate) fn caused_by(
         mut self,
         source: impl Into<Box<dyn std::error::Error + Send + Sync>>,

@@ -21,6 +21,7 @@ pub use cache::{
     Cache, Invalidation, Policy, Source, Status, Storable, Store, StoreBuilder, bypass, refresh,
     with_status,
 };
+pub use cache::{WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};
 /// Caches an async function.
 pub use cache_macros::cached;
 pub use error::{Error, ErrorKind};

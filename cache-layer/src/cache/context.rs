@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
+use super::warm_up::Witness;
 use super::{Status, Store};
 use crate::key::KeyId;
 
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(super) store: Option<Store>,
     pub(super) mode: Mode,
     report: Option<Arc<Mutex<Option<Status>>>>,
+    witness: Option<Witness>,
     loading: Option<Arc<Loading>>,
 }
 
@@ -78,6 +80,7 @@ impl Context {
                 Mode::Cached
             },
             report: None,
+            witness: self.witness.clone(),
             loading: Some(Arc::new(loading)),
         }
     }
@@ -85,7 +88,22 @@ impl Context {
     pub(super) fn report(&self, status: Option<Status>) {
         if let Some(report) = &self.report {
             *report.lock() = status;
+            if let Some(witness) = &self.witness {
+                witness.answered(status);
+            }
         }
+    }
+
+    pub(super) fn report_refusal(&self, rejected: &crate::Rejected) {
+        if let Some(witness) = &self.witness {
+            witness.refused(rejected);
+        }
+    }
+
+    /// Has `witness` told how the outermost calls end, and of every refusal.
+    pub(super) fn call_witness(&mut self, witness: Witness) {
+        self.report.get_or_insert_default();
+        self.witness = Some(witness);
     }
 
     pub(super) fn enter<F: Future>(self, future: F) -> impl Future<Output = F::Output> {

@@ -11,6 +11,7 @@ mod read;
 mod shelf;
 mod status;
 mod store;
+mod warm_up;
 
 pub(crate) use self::codec::Codec;
 pub use self::codec::Storable;
@@ -25,3 +26,4 @@ pub(crate) use self::read::{
 };
 pub use self::status::{Source, Status};
 pub use self::store::{Store, StoreBuilder};
+pub use self::warm_up::{WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};

@@ -24,4 +24,6 @@ pub enum Source {
     Merged,
     /// A copy that is past its `ttl`, or that neither Redis nor the origin could confirm.
     Stale,
+    /// The cache's filter, which says that there is no such key.
+    Filter,
 }

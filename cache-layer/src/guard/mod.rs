@@ -12,6 +12,7 @@ mod clock;
 mod error;
 mod handle;
 mod loan;
+mod pacer;
 mod permit;
 mod rate;
 mod scope;
@@ -27,6 +28,7 @@ use std::{
 
 #[cfg(feature = "http")]
 pub(crate) use self::clients::Visit;
+pub(crate) use self::pacer::Pacer;
 pub(crate) use self::{
     admit::{Admission, Patience},
     permit::Permit,

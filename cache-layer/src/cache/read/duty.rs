@@ -178,6 +178,7 @@ impl<K: Key, V: Value> Duty<K, V> {
 
     /// The guard refused the load. Returns the stale copy, if there is one.
     pub(super) fn refuse(self, rejected: &Rejected) -> Option<Answer<V>> {
+        self.request.context.report_refusal(rejected);
         self.request.count(Event::Refused);
         let stale = self
             .lenient_seat()

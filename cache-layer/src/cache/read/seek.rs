@@ -181,6 +181,7 @@ impl<K: Key, V: Value> Request<K, V> {
                     own.same(&guard)
                         && (rejected.cause() == crate::RejectCause::Timeout || !own.is_held())
                 })?;
+                self.context.report_refusal(&rejected);
                 self.count(Event::Refused);
                 member
                     .stale(Event::StaleOnRefusal)

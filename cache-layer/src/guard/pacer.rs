@@ -1,0 +1,25 @@
+//! A rate that is waited for, where a guard would refuse.
+
+use std::time::Duration;
+
+use super::{InvalidGuard, Rate, clock::Clock, rate::Limiter};
+
+#[derive(Debug)]
+pub(crate) struct Pacer {
+    limiter: Limiter,
+    clock: Clock,
+}
+
+impl Pacer {
+    pub(crate) fn new(rate: Rate) -> Result<Self, InvalidGuard> {
+        Ok(Self {
+            limiter: Limiter::new(rate.pace("rate")?),
+            clock: Clock::new(),
+        })
+    }
+
+    /// Charges one call, or says how long until one can pass.
+    pub(crate) fn take(&self) -> Result<(), Duration> {
+        self.limiter.take(self.clock.now())
+    }
+}
