@@ -48,7 +48,10 @@ impl Version {
     pub(super) fn decode(text: &str, offset: Offset) -> Option<Self> {
         let mut words = text.split(' ');
         let id = u64::from_str_radix(words.next()?, 16).ok()?;
-        let mut time = || Some(offset.to_local(Moment(words.next()?.parse().ok()?)));
+        let mut time = || {
+            let micros: u64 = words.next()?.parse().ok()?;
+            Some(offset.to_local(micros.try_into().map_or(Moment::NEVER, Moment)))
+        };
         Some(Self {
             id,
             lasts_until: time()?,

@@ -1,0 +1,12 @@
+//! The read path's promises, against real Redis and real processes.
+
+mod cancellation;
+mod expiry;
+mod failed_loads;
+mod fencing;
+mod fleet;
+mod merging;
+mod origin;
+mod outage;
+mod settings;
+mod stampede;
