@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::flight::{Flight, Outcome};
+use super::sync::Mutex;
 use crate::clock::{Clock, Time};
 use crate::key::{Key, KeyId};
 use crate::local::{Entry, Era, Limits, Tier};

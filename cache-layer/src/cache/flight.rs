@@ -7,11 +7,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, Semaphore};
 
 use super::read::Failure;
+use super::sync::Mutex;
 use crate::clock::Time;
 use crate::guard::{Guard, Rejected};
 use crate::local::{Entry, Tags};

@@ -6,11 +6,14 @@ mod core;
 mod flight;
 mod handle;
 mod invalidation;
+#[cfg(test)]
+mod model;
 mod policy;
 mod read;
 mod shelf;
 mod status;
 mod store;
+mod sync;
 mod warm_up;
 
 pub(crate) use self::codec::Codec;

@@ -149,3 +149,82 @@ impl Envelope {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::remote::Version;
+
+    fn time() -> impl Strategy<Value = Time> {
+        let micros = (1..1_i64 << 52).prop_map(|micros| Time::from_nanos(micros * 1000));
+        prop_oneof![Just(Time::LONG_AGO), Just(Time::NEVER), micros]
+    }
+
+    fn record() -> impl Strategy<Value = Record> {
+        let content = prop_oneof![
+            Just(Content::Tombstone),
+            Just(Content::Absent),
+            any::<Vec<u8>>().prop_map(Content::Value),
+            (1..=u8::MAX).prop_map(Content::Wrapped),
+        ];
+        (
+            content,
+            any::<u32>(),
+            [time(), time(), time(), time()],
+            any::<Vec<u64>>(),
+        )
+            .prop_map(
+                |(
+                    content,
+                    version,
+                    [loaded_at, fresh_until, keep_until, invalidated_at],
+                    versions,
+                )| Record {
+                    content,
+                    version,
+                    loaded_at,
+                    fresh_until,
+                    keep_until,
+                    invalidated_at,
+                    versions,
+                },
+            )
+    }
+
+    fn encode(record: &Record) -> Vec<u8> {
+        Envelope::unleased(&record.encode(7, Offset::default()))
+    }
+
+    proptest! {
+        #[test]
+        fn a_record_comes_back_as_it_was(record in record()) {
+            let envelope = Envelope::decode(encode(&record), Offset::default());
+            prop_assert_eq!((envelope.record, envelope.lease, envelope.is_junk), (Some(record), None, false));
+        }
+
+        #[test]
+        fn a_later_format_is_junk(record in record(), format in b'2'..) {
+            let mut bytes = encode(&record);
+            bytes[2] = format;
+            let envelope = Envelope::decode(bytes, Offset::default());
+            prop_assert!(envelope.is_junk && envelope.record.is_none());
+        }
+
+        #[test]
+        fn damage_gives_a_record_or_junk_and_never_both(record in record(), at: prop::sample::Index, byte: u8, cut: bool) {
+            let mut bytes = encode(&record);
+            let at = at.index(bytes.len());
+            bytes[at] = byte;
+            bytes.truncate(if cut { at } else { usize::MAX });
+            let envelope = Envelope::decode(bytes, Offset::default());
+            prop_assert!(!(envelope.is_junk && envelope.record.is_some()));
+        }
+
+        #[test]
+        fn every_version_that_the_script_keeps_is_read(text in "[1-9a-f][0-9a-f]{0,15} [0-9]{1,19} [0-9]{1,19}") {
+            prop_assert!(Version::decode(&text, Offset::default()).is_some_and(|version| version.id().is_some()));
+        }
+    }
+}

@@ -24,12 +24,14 @@ async fn four_processes_of_500_callers_make_one_load_and_few_commands() {
         .map(|worker| Box::pin(worker.recv::<fleet::Report>()));
     let (report, loader, _) = futures_util::future::select_all(reports).await;
     assert_eq!(report, fleet::Report::Loading);
+    await_waiters(&redis, 3).await;
     workers[loader].send(Order::Answer(7));
     for worker in &workers {
         // A second load would be reported here in place of the value.
         expect_value(worker, 7).await;
     }
 
+    // The count includes this test's own looks at the lease.
     // Heartbeats go with the time that has passed, not with the calls: GETEX, TIME and PING.
     let counts = redis.counts().await;
     let commands = counts.total() - 3 * counts.of("getex").min(counts.of("ping"));
