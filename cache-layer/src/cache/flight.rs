@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, Semaphore};
 
-use super::read::Failure;
+use super::read::{Failure, Plea};
 use super::sync::Mutex;
 use crate::clock::Time;
 use crate::guard::{Guard, Rejected};
@@ -41,6 +41,7 @@ pub(super) struct State<V> {
     pub(super) trouble: Trouble,
     /// When the latest load began, or the flight if none has.
     pub(super) busy_since: Time,
+    pub(super) pleas: Vec<Plea>,
     seats: usize,
     leases: Vec<LeaseHandle>,
 }
@@ -77,6 +78,7 @@ impl<V> Flight<V> {
             is_closed: false,
             trouble: Trouble::None,
             busy_since: now,
+            pleas: Vec::new(),
             seats: 1,
             leases: Vec::new(),
         };
@@ -120,6 +122,13 @@ impl<V> Flight<V> {
         }
         state.leases.retain(LeaseHandle::is_held);
         state.leases.push(lease.clone());
+    }
+
+    pub(super) fn plead(&self, plea: Plea) {
+        let mut state = self.state();
+        state.pleas.retain(Plea::is_open);
+        state.pleas.push(plea);
+        self.changed.notify_waiters();
     }
 
     pub(super) fn fence(&self) {

@@ -155,7 +155,12 @@ impl Guard {
 
     /// Whether the code now running is inside a call that this guard admitted.
     pub(crate) fn is_held(&self) -> bool {
-        scope::contains(self.id())
+        self.depth() > 0
+    }
+
+    /// How many of this guard's permits the running code is inside.
+    pub(crate) fn depth(&self) -> usize {
+        scope::depth(self.id())
     }
 
     /// Whether the two share one budget.

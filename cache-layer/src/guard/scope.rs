@@ -37,8 +37,8 @@ pub(super) fn enter<T>(guard: usize, loan: &mut Option<Arc<Loan>>, f: impl FnOnc
     f()
 }
 
-pub(super) fn contains(guard: usize) -> bool {
-    with_frames(|frames| frames.iter().any(|frame| frame.guard == guard)).unwrap_or(false)
+pub(super) fn depth(guard: usize) -> usize {
+    with_frames(|frames| frames.iter().filter(|frame| frame.guard == guard).count()).unwrap_or(0)
 }
 
 /// The loan of the innermost permit of `guard`. Each depth has its own, so a borrower can lend in

@@ -1,6 +1,6 @@
 //! Calls inside a call that the same guard admitted.
 
-use cache_layer::{BreakerState, Guard, Rate, RejectCause};
+use cache_layer::{BreakerState, Guard, Rate, RejectCause, Rejected, Store, cached};
 use futures_util::{
     FutureExt,
     future::{BoxFuture, join_all},
@@ -111,4 +111,44 @@ async fn an_observing_guard_does_not_make_nested_calls_wait() {
         (origin.peak(), guard.snapshot().would_refuse.total()),
         (9, 0)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn joined_cached_functions_may_call_each_other_under_one_permit() {
+    #[cached(ttl = 60, guard = guard, failure = any, skip(guard))]
+    async fn price(guard: &Guard) -> Result<u32, Rejected> {
+        sleep(ms(10)).await;
+        Ok(7)
+    }
+
+    #[cached(ttl = 60, guard = guard, failure = any, skip(guard))]
+    async fn total(guard: &Guard) -> Result<u32, Rejected> {
+        sleep(ms(10)).await;
+        Ok(2 * price(guard).await?)
+    }
+
+    let guard = db().max_concurrent(1).timeout(secs(60)).build().unwrap();
+    let store = Store::builder("test").build().unwrap();
+    let both = async { tokio::join!(biased; total(&guard), price(&guard)) };
+    let (total, price) = store.scope(pass(&guard, both)).await.unwrap();
+    assert_eq!((total.unwrap(), price.unwrap()), (14, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_holds_the_only_permit_lends_it_to_the_load_that_it_waits_for() {
+    #[cached(ttl = 60, guard = guard, failure = any, skip(guard, caller))]
+    async fn loader(guard: &Guard, caller: u32) -> Result<u32, Rejected> {
+        Ok(caller)
+    }
+
+    let guard = db().max_concurrent(1).build().unwrap();
+    let route = pass(&guard, async {
+        sleep(ms(10)).await;
+        loader(&guard, 1).await
+    });
+    let both = async { tokio::join!(biased; route, loader(&guard, 2)) };
+    let began = tokio::time::Instant::now();
+    let (route, outsider) = Store::builder("test").build().unwrap().scope(both).await;
+    assert_eq!((route.unwrap().unwrap(), outsider.unwrap()), (2, 2));
+    assert_eq!(began.elapsed(), ms(10));
 }

@@ -138,7 +138,7 @@ impl<K: Key, V: Value> Duty<K, V> {
     ) -> Result<(F::Output, Option<Permit>), Rejected> {
         let request = &duties[0].request;
         let mut permit = match &request.terms.guard {
-            Some(guard) => Some(guard.admit(patience).await?),
+            Some(guard) => Some(Self::admit(duties, guard, patience).await?),
             None => None,
         };
         request.count(Event::Load);

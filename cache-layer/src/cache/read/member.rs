@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::request::Standing;
-use super::{Answer, Request, Value};
+use super::{Answer, Plea, Request, Value};
 use crate::cache::Source;
 use crate::cache::flight::{Flight, Outcome, Trouble};
 use crate::clock::Time;
@@ -122,9 +122,15 @@ impl<K: Key, V: Value> Member<K, V> {
         let mut seat = pin!(flight.seats.acquire());
         loop {
             let changed = flight.changed();
-            let (outcome, trouble, busy_since) = {
+            let (outcome, trouble, busy_since, plea) = {
                 let state = flight.state();
-                (state.outcome.clone(), state.trouble, state.busy_since)
+                let plea = state.pleas.iter().find(|plea| plea.is_for_this_call());
+                (
+                    state.outcome.clone(),
+                    state.trouble,
+                    state.busy_since,
+                    plea.cloned(),
+                )
             };
             if let Some(outcome) = outcome {
                 return Turn::Over(outcome, self);
@@ -171,6 +177,7 @@ impl<K: Key, V: Value> Member<K, V> {
                     permit.forget();
                     return Turn::Seat(self.seated(Purpose::Answer));
                 },
+                () = Plea::grant(plea) => {}
                 () = request.core.clock.sleep_until(deadline) => {}
             }
         }

@@ -5,12 +5,13 @@
 //! | look in the local tier, then join the key's flight | `seek` |
 //! | wait for the flight's outcome, or for a seat | `member` |
 //! | read Redis, then take the lease or wait for its holder | `lead` |
-//! | pass the guard and call the origin | `duty` |
+//! | pass the guard and call the origin | `admission`, `duty` |
 //! | store, unless fenced, and answer the flight | `keep` |
 //!
 //! `run` and `batch` drive these steps. Each right that a call gains on the way (a place in the
 //! flight, a seat, a lease, a permit) is a value that `Drop` gives back.
 
+mod admission;
 mod batch;
 mod duty;
 mod keep;
@@ -21,6 +22,7 @@ mod request;
 mod run;
 mod seek;
 
+pub(super) use self::admission::Plea;
 pub(crate) use self::batch::{BatchOrigin, Revalidation, read_batch};
 pub(crate) use self::origin::{Answer, Failure, Life, Origin, Reply, SharedError, Verdict};
 pub(crate) use self::request::{Request, Terms};
