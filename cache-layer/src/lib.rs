@@ -3,6 +3,7 @@
 #[doc(hidden)]
 #[path = "private/mod.rs"]
 pub mod __private;
+mod bloom;
 mod cache;
 mod clock;
 mod error;
@@ -21,7 +22,7 @@ pub use cache::{
     Cache, Invalidation, Policy, Source, Status, Storable, Store, StoreBuilder, bypass, refresh,
     with_status,
 };
-pub use cache::{WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};
+pub use cache::{Filter, FilterStatus, WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};
 /// Caches an async function.
 pub use cache_macros::cached;
 pub use error::{Error, ErrorKind};

@@ -3,6 +3,7 @@
 mod codec;
 mod context;
 mod core;
+mod filter;
 mod flight;
 mod handle;
 mod invalidation;
@@ -19,6 +20,7 @@ mod warm_up;
 pub(crate) use self::codec::Codec;
 pub use self::codec::Storable;
 pub use self::context::{bypass, refresh, with_status};
+pub use self::filter::{Filter, FilterStatus};
 pub use self::handle::Cache;
 pub(crate) use self::handle::Name;
 pub use self::invalidation::Invalidation;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 use super::core::{AnyCore, Core};
+use super::filter::Sieve;
 use crate::clock::Time;
 use crate::key::Key;
 use crate::observe::Counters;
@@ -20,6 +21,7 @@ pub(crate) struct Shelf {
     /// Escaped, as it stands in Redis keys.
     pub(crate) name: String,
     pub(crate) counters: Arc<Counters>,
+    pub(super) filter: Arc<Sieve>,
     /// One for each `version` in use, and for each pair of types that wrongly shares the name.
     cores: RwLock<Vec<(Identity, Arc<dyn AnyCore>)>>,
     settles: AtomicBool,
@@ -39,6 +41,7 @@ impl Shelf {
         Self {
             name: name.to_owned(),
             counters: Arc::default(),
+            filter: Arc::new(Sieve::new(name)),
             cores: RwLock::default(),
             settles: AtomicBool::new(false),
             absences: Mutex::new((Time::LONG_AGO, 0)),

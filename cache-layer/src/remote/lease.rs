@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::future::{join_all, try_join};
+use futures_util::future::{join_all, try_join, try_join3};
 use parking_lot::Mutex;
 
 use super::command::{Command, Reply, Script};
@@ -285,7 +285,13 @@ impl Lease {
             }
             let link = &self.handle.link;
             let extended = link.extend_versions(&session, &self.scopes, &self.versions, keep_until);
-            let (reply, ()) = try_join(session.run(&STORE, command), extended).await?;
+            let added = async {
+                match write {
+                    Write::Replace => link.add_to_filter(&session, &self.path).await,
+                    _ => Ok(()),
+                }
+            };
+            let ((), reply, ()) = try_join3(added, session.run(&STORE, command), extended).await?;
             self.handle.forget();
             if write == Write::Replace {
                 link.outbox.remember(Target::Key(self.path.clone()).into());

@@ -19,7 +19,7 @@ use super::offset::Offset;
 use super::outbox::Outbox;
 use super::reader::Read;
 use super::session::Session;
-use super::{Fault, Release, Target, Topology};
+use super::{Fault, FilterNews, Release, Target, Topology};
 use crate::Error;
 use crate::key::Path;
 
@@ -40,6 +40,8 @@ pub(crate) enum News {
     /// Another process invalidated this.
     Invalidated(Target),
     Released(Path, Release),
+    /// With the name of the cache.
+    Filter(String, FilterNews),
     /// Messages may have been missed, and Redis has the data to check copies against.
     Gap,
     /// The link went up or down.

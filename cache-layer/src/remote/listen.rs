@@ -17,6 +17,7 @@ impl Link {
                 Some((_, Message::Released(path, release))) => {
                     self.tell(News::Released(path, release))
                 }
+                Some((_, Message::Filter(cache, news))) => self.tell(News::Filter(cache, news)),
                 None => drop(self.ignored_messages.fetch_add(1, Relaxed)),
             }
             tokio::task::coop::consume_budget().await;

@@ -8,6 +8,7 @@ mod budget;
 mod command;
 mod envelope;
 mod fault;
+mod filter;
 mod lease;
 mod link;
 mod listen;
@@ -24,9 +25,12 @@ mod wire;
 pub(crate) use self::budget::Ledger;
 pub(crate) use self::envelope::{Content, Record, Stamp};
 pub(crate) use self::fault::Fault;
+pub(crate) use self::filter::{
+    Header, Hearing, JOURNAL, Stage, StoredFilter, Upload, Uploaded, may_have_filter,
+};
 pub(crate) use self::lease::{Claim, Contention, Lease, LeaseHandle, Write};
 pub(crate) use self::link::{Link, Listener, News, Settings};
-pub(crate) use self::message::{Release, Target};
+pub(crate) use self::message::{FilterNews, Release, Target};
 pub(crate) use self::outbox::{Change, Delivery};
 pub(crate) use self::reader::Reading;
 use self::version::LONGEST_SETTLING;

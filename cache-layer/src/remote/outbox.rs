@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -13,7 +13,10 @@ use tokio::task::JoinHandle;
 use super::command::{Command, Script};
 use super::envelope::Envelope;
 use super::message::Message;
-use super::{Fault, LONGEST_SETTLING, Link, Record, Target, Version};
+use super::session::Session;
+use super::{
+    Fault, FilterNews, LONGEST_SETTLING, Link, News, Record, Target, Version, may_have_filter,
+};
 use crate::clock::{Clock, Time};
 use crate::key::Path;
 
@@ -57,6 +60,8 @@ pub(super) struct Outbox {
 struct State {
     pending: HashMap<Target, Pending>,
     delivered: VecDeque<(Time, Change)>,
+    /// Caches whose filters will never be told of some keys, with the serial of the last such.
+    spoilt_filters: HashMap<String, u64>,
     last_serial: u64,
 }
 
@@ -127,7 +132,12 @@ impl State {
             tracing::warn!(count, clearing = ?widest, "too many invalidations are waiting for Redis");
             self.pending
                 .retain(|target, pending| !pending.stalled || wider(target) != widest);
-            self.add(&widest.into(), true);
+            let serial = self.add(&widest.clone().into(), true);
+            if let Target::Cache(cache) = widest
+                && may_have_filter(&cache)
+            {
+                self.spoilt_filters.insert(cache, serial);
+            }
         }
     }
 }
@@ -230,11 +240,41 @@ impl Link {
                 )
             })
             .collect();
-        let mut outcome = Ok(());
+        let mut outcome = self.remove_spoilt_filters().await;
         for chunk in due.chunks(SENT_TOGETHER) {
             outcome = outcome.and(self.deliver(chunk).await);
         }
         outcome
+    }
+
+    /// Succeeds once Redis has every invalidation that it did not take at the first attempt.
+    pub(crate) async fn deliver_stalled(&self) -> Result<(), Fault> {
+        self.flush(false).await
+    }
+
+    async fn remove_spoilt_filters(&self) -> Result<(), Fault> {
+        let spoilt = self.outbox.state.lock().spoilt_filters.clone();
+        for (cache, serial) in spoilt {
+            self.filter(&cache).remove().await?;
+            (self.outbox.state.lock().spoilt_filters)
+                .retain(|other, last| (other, *last) != (&cache, serial));
+            // This process must not wait for its own message to stop denying those keys.
+            self.tell(News::Filter(cache, FilterNews::Removed));
+        }
+        Ok(())
+    }
+
+    /// A key is delivered only when its cache's filter has it too.
+    async fn send(&self, session: &Session, change: &Change) -> Result<(), Fault> {
+        let added = async {
+            match &change.target {
+                Target::Key(path) => self.add_to_filter(session, path).await,
+                _ => Ok(()),
+            }
+        };
+        let (added, invalidated) =
+            join(added, session.run(&INVALIDATE, self.invalidation(change))).await;
+        invalidated.and(added)
     }
 
     async fn deliver(&self, changes: &[(u64, Change)]) -> Result<(), Fault> {
@@ -242,15 +282,13 @@ impl Link {
             .attempt(|session| async move {
                 let sent = changes
                     .iter()
-                    .map(|(_, change)| session.run(&INVALIDATE, self.invalidation(change)));
+                    .map(|(_, change)| self.send(&session, change));
                 Ok(join_all(sent).await)
             })
             .await
             .unwrap_or_else(|fault| vec![Err(fault); changes.len()]);
         self.settle(changes.iter().zip(outcomes.iter().map(Result::is_ok)));
-        outcomes
-            .into_iter()
-            .try_for_each(|outcome| outcome.map(drop))
+        outcomes.into_iter().collect()
     }
 
     fn settle<'a>(&self, outcomes: impl Iterator<Item = (&'a (u64, Change), bool)>) {

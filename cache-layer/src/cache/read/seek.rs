@@ -2,16 +2,17 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::duty::Duty;
 use super::lead::Led;
 use super::member::{Member, Purpose, Seat, Turn, Wait};
 use super::request::Standing;
 use super::{Answer, Failure, Reply, Request, Value};
-use crate::cache::Source;
 use crate::cache::context::Mode;
 use crate::cache::core::Flights;
 use crate::cache::flight::{Flight, Outcome};
+use crate::cache::{Source, Status};
 use crate::key::Key;
 use crate::local::Entry;
 use crate::observe::Event;
@@ -25,6 +26,8 @@ pub(super) enum Step<K: Key, V: Value> {
 
 enum Entrance<K: Key, V: Value> {
     Copy(Entry<V>),
+    /// The filter says that there is no such key.
+    Denied,
     Seat(Seat<K, V>),
     Line(Member<K, V>),
 }
@@ -57,6 +60,7 @@ impl<K: Key, V: Value> Request<K, V> {
         };
         let seat = match entrance {
             Entrance::Copy(entry) => return Some(self.serve(Arc::new(entry), Source::Local)),
+            Entrance::Denied => return Some(self.deny()),
             Entrance::Seat(seat) => seat,
             Entrance::Line(_) if !wait.is_allowed() => return None,
             Entrance::Line(member) => match member.wait(wait).await {
@@ -81,6 +85,12 @@ impl<K: Key, V: Value> Request<K, V> {
             self.core.tier.touch(&self.key);
             return Entrance::Copy(entry);
         }
+        if self.terms.accepts_absence
+            && self.core.rival.is_none()
+            && self.shelf.filter.denies(&self.store, self.id.into())
+        {
+            return Entrance::Denied;
+        }
         self.core.with_flights(|flights| {
             if let Some(flight) = flights.get(&self.id) {
                 return Entrance::Line(Member::new(self, flight));
@@ -94,8 +104,20 @@ impl<K: Key, V: Value> Request<K, V> {
         })
     }
 
+    fn deny(&self) -> Step<K, V> {
+        self.count(Event::Filtered);
+        Step::Reply(Reply::Answer(Answer {
+            value: None,
+            status: Status {
+                source: Source::Filter,
+                age: Duration::ZERO,
+            },
+        }))
+    }
+
     /// Starts a flight in place of any other, and leaves the copy for readers meanwhile.
     fn take_over(self: &Arc<Self>) -> Seat<K, V> {
+        self.store.admit(&self.shelf.name, self.id.into());
         self.core.with_flights(|flights| {
             if let Some(earlier) = flights.remove(&self.id) {
                 earlier.fence();

@@ -1,11 +1,15 @@
 //! Invalidations: those made here, and those that other processes tell of.
 
+use std::sync::Arc;
+
 use super::{Inner, Store};
 use crate::Error;
+use crate::bloom::Probe;
 use crate::cache::core::AnyCore;
+use crate::cache::filter::Recent;
 use crate::clock::Time;
 use crate::key::Path;
-use crate::remote::{Change, Delivery, Listener, News, Target};
+use crate::remote::{Change, Delivery, FilterNews, Listener, News, Target, may_have_filter};
 
 impl Store {
     /// Invalidates in this process, and starts to tell Redis.
@@ -26,6 +30,15 @@ impl Store {
         }
     }
 
+    /// Has this process's copies of the cache's filter pass the key.
+    pub(in crate::cache) fn admit(&self, cache: &str, probe: Probe) {
+        self.0.admit(cache, probe);
+    }
+
+    pub(in crate::cache) fn recent(&self) -> &Arc<Recent> {
+        &self.0.recent
+    }
+
     /// The last invalidation of an entry that this process knows of.
     pub(in crate::cache) fn invalidated_at(&self, path: &Path, scopes: &[Target]) -> Time {
         let settling = &self.0.settling;
@@ -37,17 +50,27 @@ impl Store {
 }
 
 impl Inner {
+    fn admit(&self, cache: &str, probe: Probe) {
+        if may_have_filter(cache) {
+            // A copy that is begun too late for the second step finds the key by the first.
+            self.recent.note(cache, probe, self.clock.now());
+            self.shelf(cache)
+                .inspect(|shelf| shelf.filter.hear(FilterNews::Added(probe)));
+        }
+    }
+
     pub(super) fn forget(&self, target: &Target) {
         let note = || self.settling.note(target, self.clock.now());
         match target {
             Target::Key(path) => {
+                let id = path.id();
+                self.admit(path.cache(), id.into());
                 let Some(shelf) = self.shelf(path.cache()) else {
                     return;
                 };
                 if shelf.settles() {
                     note();
                 }
-                let id = path.id();
                 shelf.for_each_core(|core| core.invalidate(id));
             }
             Target::Tag(tag) => {
@@ -84,7 +107,14 @@ impl Listener for Inner {
                     .inspect(|shelf| shelf.for_each_core(|core| core.wake(id, release)));
             }
             News::Gap => self.for_each_core(AnyCore::doubt),
-            News::StateChanged => self.for_each_core(AnyCore::wake_all),
+            News::StateChanged => {
+                self.for_each_core(AnyCore::wake_all);
+                (self.shelves().iter()).for_each(|shelf| shelf.filter.link_changed());
+            }
+            News::Filter(cache, FilterNews::Added(probe)) => self.admit(&cache, probe),
+            News::Filter(cache, news) => {
+                self.shelf(&cache).inspect(|shelf| shelf.filter.hear(news));
+            }
         }
     }
 }

@@ -46,6 +46,7 @@ struct Inner {
     shelves: RwLock<HashMap<String, Arc<Shelf>>>,
     tags: TagTable,
     settling: Settling,
+    recent: Arc<super::filter::Recent>,
     background: Arc<Semaphore>,
 }
 
@@ -148,6 +149,7 @@ impl Store {
             shelves: RwLock::default(),
             tags: TagTable::default(),
             settling: Settling::default(),
+            recent: Arc::default(),
             background: background::slots(),
         }))
     }

@@ -1,0 +1,154 @@
+//! Keeps a process's copy of a filter in step with the one in Redis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use super::recent::LOOK_BACK;
+use super::sieve::Draft;
+use super::{Recent, Sieve, chunks};
+use crate::bloom::Shape;
+use crate::clock::{Clock, Time};
+use crate::remote::{Fault, Header, Hearing, JOURNAL, Link, Stage};
+
+/// How often a holder checks that Redis still has the filter, and that it has heard every add.
+const CHECK: Duration = Duration::from_secs(1);
+
+/// How often a process without a filter looks for one whose announcement it missed.
+const SEARCH: Duration = Duration::from_secs(60);
+
+const RENEW: Duration = Duration::from_secs(60 * 60);
+
+pub(super) struct Follower {
+    link: Link,
+    sieve: Arc<Sieve>,
+    recent: Arc<Recent>,
+    /// The header at the last check, and when that was.
+    seen: Option<(Header, Time)>,
+    /// More keys were added between two checks than the journal holds.
+    is_lapped: bool,
+    renewed_at: Time,
+}
+
+impl Follower {
+    pub(super) fn new(link: Link, sieve: Arc<Sieve>, recent: Arc<Recent>) -> Self {
+        Self {
+            link,
+            sieve,
+            recent,
+            seen: None,
+            is_lapped: false,
+            renewed_at: Time::LONG_AGO,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let sieve = self.sieve.clone();
+        loop {
+            let mut pause = SEARCH;
+            if let Some(hearing) = self.link.hearing() {
+                let _exchange = sieve.exchange.lock().await;
+                // This check covers whatever has been announced so far.
+                std::pin::pin!(sieve.nudge.notified()).enable();
+                if let Err(fault) = self.check(hearing).await {
+                    tracing::debug!(cache = sieve.cache, "the filter was not checked: {fault}");
+                    pause = CHECK;
+                } else if sieve.current().is_some() {
+                    pause = CHECK;
+                }
+            }
+            drop(tokio::time::timeout(pause, sieve.nudge.notified()).await);
+        }
+    }
+
+    async fn check(&mut self, hearing: Hearing) -> Result<(), Fault> {
+        let (link, sieve) = (self.link.clone(), self.sieve.clone());
+        let stored = link.filter(&sieve.cache);
+        let now = Clock::System.now();
+        let header = stored.header().await?;
+        let Some(header) = header.filter(|header| header.stage != Stage::Reserved) else {
+            sieve.uninstall();
+            self.seen = None;
+            return Ok(());
+        };
+        let current = sieve.current().filter(|draft| draft.is_sound(Some(&link)));
+        if self.is_rollback(&header) {
+            tracing::warn!(
+                cache = sieve.cache,
+                "Redis has an outdated filter, which is removed"
+            );
+            sieve.uninstall();
+            stored.remove().await?;
+            self.seen = None;
+            return Ok(());
+        }
+
+        // Messages can be lost unnoticed: between a cluster's nodes, or to an ACL.
+        let adds = self.seen.map_or(0, |(seen, _)| seen.adds)..header.adds;
+        let is_lapping = adds.end.saturating_sub(adds.start) > JOURNAL;
+        if let Some(current) = &current {
+            self.is_lapped |= is_lapping && self.seen.is_some();
+            let since = self.seen.map_or(now - LOOK_BACK, |_| Time::LONG_AGO);
+            let notes = stored.journal(adds).await?.into_iter();
+            (notes.filter(|(_, at)| *at >= since)).for_each(|(probe, _)| current.add(probe));
+        }
+
+        if let Stage::Complete(shape) = header.stage {
+            let is_current = current.is_some_and(|draft| draft.generation == header.generation);
+            if !is_current || (self.is_lapped && !is_lapping) {
+                self.fetch(&header, shape, hearing).await?;
+                self.is_lapped = false;
+            }
+            if self.renewed_at + RENEW <= now {
+                stored.renew().await?;
+                self.renewed_at = now;
+            }
+        }
+        self.seen = Some((header, now));
+        Ok(())
+    }
+
+    /// A Redis that starts from an old snapshot, or a replica that lagged, lacks keys.
+    fn is_rollback(&self, header: &Header) -> bool {
+        self.seen.is_some_and(|(seen, _)| {
+            if seen.generation == header.generation {
+                header.adds < seen.adds
+            } else {
+                header.serial < seen.serial
+            }
+        })
+    }
+
+    async fn fetch(&self, header: &Header, shape: Shape, hearing: Hearing) -> Result<(), Fault> {
+        let stored = self.link.filter(&self.sieve.cache);
+        let draft = self.sieve.draft(shape, header.generation, Some(hearing));
+        // What this process could not deliver may be older than anything it remembers.
+        self.link.deliver_stalled().await?;
+        for range in chunks(shape) {
+            (draft.bloom).merge(range.start, &stored.bitmap(range).await?);
+        }
+        let after = stored.header().await?;
+        if after.is_none_or(|after| after.generation != header.generation) {
+            return Err(Fault::Busy);
+        }
+        self.add_recent(&draft).await?;
+        self.sieve.install(draft, header.built_at);
+        Ok(())
+    }
+
+    /// Adds the keys that are on their way to Redis, and gives Redis those that a failover lost.
+    async fn add_recent(&self, draft: &Draft) -> Result<(), Fault> {
+        let checked_at = self.seen.map_or(Clock::System.now(), |(_, at)| at);
+        let mut missing = (self.recent).since(&self.sieve.cache, checked_at - LOOK_BACK);
+        missing.retain(|&probe| draft.bloom.insert(probe));
+        let had_gap = (self.sieve.current()).is_some_and(|old| !old.is_sound(Some(&self.link)));
+        if had_gap {
+            let stored = self.link.filter(&self.sieve.cache);
+            for probes in missing.chunks(256) {
+                try_join_all(probes.iter().map(|&probe| stored.add(probe))).await?;
+            }
+        }
+        Ok(())
+    }
+}
