@@ -34,3 +34,5 @@ pub use key::{Key, Secret};
 #[cfg(any(feature = "axum", feature = "grpc"))]
 pub use layer::Peer;
 pub use layer::guard::GuardLayer;
+#[cfg(feature = "tls")]
+pub use remote::Tls;

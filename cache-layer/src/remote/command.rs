@@ -34,9 +34,19 @@ impl Command {
         self.near = Some(key.to_owned());
         self
     }
+
+    /// The key that decides which node of a cluster runs this.
+    #[cfg(feature = "cluster")]
+    pub(super) fn key(&self) -> &[u8] {
+        let place = if self.name.starts_with("EVAL") { 2 } else { 0 };
+        match &self.near {
+            Some(key) => key.as_bytes(),
+            None => self.args.get(place).map_or(&[], Vec::as_slice),
+        }
+    }
 }
 
-/// A Lua script. Each touches one key and is idempotent, since a cluster client may resend it.
+/// A Lua script. Each touches one key and is idempotent, since one whose reply was lost may be sent again.
 #[derive(Debug)]
 pub(super) struct Script {
     pub(super) source: &'static str,

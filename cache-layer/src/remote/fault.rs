@@ -12,11 +12,16 @@ pub(crate) enum Fault {
     /// This connection is of no more use.
     #[error("the connection to Redis failed: {0}")]
     Broken(String),
+    #[error("Redis has another master")]
+    Moved,
+    #[cfg(feature = "sentinel")]
+    #[error("no sentinel names the master: {0}")]
+    NoMaster(String),
     #[error("Redis rejected the user or password; correct them in the URL or on the server")]
     Unauthenticated,
     #[error(
         "Redis denied a command ({0}); grant the user `~NAMESPACE:* &NAMESPACE:* +@read +@write \
-         +@scripting +@pubsub +@connection -@dangerous +time`"
+         +@scripting +@pubsub +@connection -@dangerous +time +info`, and in a cluster `+cluster|slots`"
     )]
     Denied(String),
     #[error("Redis is out of memory; raise `maxmemory` or set an eviction policy")]

@@ -35,4 +35,6 @@ pub(crate) use self::outbox::{Change, Delivery};
 pub(crate) use self::reader::Reading;
 use self::version::LONGEST_SETTLING;
 pub(crate) use self::version::Version;
-pub(crate) use self::wire::{Address, Topology};
+#[cfg(feature = "tls")]
+pub use self::wire::Tls;
+pub(crate) use self::wire::{Access, Address, Topology};

@@ -73,10 +73,18 @@ impl Session {
     }
 
     async fn watch<T>(&self, reply: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let reply = reply.await;
+        // No reply counts once the session is given up. An invalidation that the old master
+        // acknowledged after the replay to the new one would be lost.
+        let reply = tokio::select! {
+            biased;
+            fault = self.failed() => return Err(fault),
+            reply = reply => reply,
+        };
         match &reply {
-            Ok(_) | Err(Fault::NoScript) => self.timeouts.store(0, Relaxed),
-            Err(fault @ (Fault::Broken(_) | Fault::Unauthenticated)) => self.fail(fault.clone()),
+            Ok(_) | Err(Fault::NoScript) => self.answered(),
+            Err(fault @ (Fault::Broken(_) | Fault::Moved | Fault::Unauthenticated)) => {
+                self.fail(fault.clone())
+            }
             Err(fault) => {
                 let mut logged = self.logged.lock();
                 if !logged.contains(&discriminant(fault)) {
@@ -88,13 +96,20 @@ impl Session {
         reply
     }
 
+    /// In a cluster, one master's replies do not excuse another's silence.
+    pub(super) fn answered(&self) {
+        if self.timeouts.load(Relaxed) > 0 && !self.connection.is_silent() {
+            self.timeouts.store(0, Relaxed);
+        }
+    }
+
     pub(super) fn timed_out(&self) {
         if self.timeouts.fetch_add(1, Relaxed) + 1 >= MOST_TIMEOUTS {
             self.fail(Fault::Timeout);
         }
     }
 
-    fn fail(&self, fault: Fault) {
+    pub(super) fn fail(&self, fault: Fault) {
         drop(self.failure.set(fault));
     }
 

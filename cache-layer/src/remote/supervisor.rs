@@ -1,6 +1,7 @@
 //! Keeps the link up: connects, listens, checks the pulse, and starts again.
 
 use std::convert::Infallible;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::command::{Command, Reply};
 use super::link::State;
 use super::offset::Moment;
 use super::session::{Epoch, Session};
-use super::wire::{Inbox, Pinger};
+use super::wire::{Connection, Inbox, Masters, Pinger};
 use super::{Fault, Link, News, Topology};
 use crate::clock::{Clock, Time};
 
@@ -28,7 +29,7 @@ const EPOCH_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What one session needs to know of the one before.
 struct Past {
-    /// The masters' addresses.
+    /// Which masters it was connected to.
     identity: Option<String>,
     master: u64,
     ended_at: Time,
@@ -44,16 +45,24 @@ impl Link {
             warned_of_polling: false,
         };
         let mut retry = FIRST_RETRY;
-        let mut reported = None;
+        // The kinds of fault that have been logged since the link was last up.
+        let mut reported = Vec::new();
         loop {
-            let fault = match self.patiently(self.open(&topology, &mut past)).await {
-                Ok((session, subscriber)) => {
+            let fault = match self
+                .patiently(self.start_session(&topology, &mut past))
+                .await
+            {
+                Ok((masters, session, subscriber)) => {
                     self.state.send_replace(State::Up(session.clone()));
                     self.tell(News::StateChanged);
                     tracing::info!("connected to Redis");
-                    reported = None;
+                    reported.clear();
                     let opened_at = Clock::System.now();
-                    let fault = self.serve(&topology, &session, subscriber).await;
+                    let fault = tokio::select! {
+                        fault = self.serve(&masters, &session, subscriber) => fault,
+                        fault = self.await_move(&topology, &masters, Some(&session.connection)) => fault,
+                    };
+                    session.fail(fault.clone());
                     past.ended_at = Clock::System.now();
                     if past.ended_at.since(opened_at) > HEARTBEAT {
                         retry = FIRST_RETRY;
@@ -63,13 +72,47 @@ impl Link {
                 Err(fault) => fault,
             };
             self.state.send_replace(State::Down(fault.clone()));
-            let kind = std::mem::discriminant(&fault);
-            if reported.replace(kind) != Some(kind) {
+            if reported.is_empty() {
                 self.tell(News::StateChanged);
+            }
+            if !reported.contains(&discriminant(&fault)) {
+                reported.push(discriminant(&fault));
                 tracing::warn!("caching in this process only until Redis is back: {fault}");
+            }
+            if fault == Fault::Moved {
+                retry = FIRST_RETRY;
             }
             sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             retry = (retry * 2).min(LONGEST_RETRY);
+        }
+    }
+
+    /// Connects to the masters, unless they are replaced first: a frozen one would hold this up.
+    async fn start_session(
+        &self,
+        topology: &Topology,
+        past: &mut Past,
+    ) -> Result<(Masters, Arc<Session>, Option<(Pinger, Inbox)>), Fault> {
+        let masters = topology.locate().await?;
+        let (session, subscriber) = tokio::select! {
+            opened = self.open(&masters, past) => opened?,
+            fault = self.await_move(topology, &masters, None) => return Err(fault),
+        };
+        Ok((masters, session, subscriber))
+    }
+
+    /// Runs until there is word of another master. Getting no word is no reason to leave these.
+    async fn await_move(
+        &self,
+        topology: &Topology,
+        masters: &Masters,
+        connection: Option<&Connection>,
+    ) -> Fault {
+        loop {
+            sleep(HEARTBEAT / 2).await;
+            if self.patiently(topology.confirm(masters, connection)).await == Ok(false) {
+                return Fault::Moved;
+            }
         }
     }
 
@@ -83,12 +126,11 @@ impl Link {
 
     async fn open(
         &self,
-        topology: &Topology,
+        masters: &Masters,
         past: &mut Past,
     ) -> Result<(Arc<Session>, Option<(Pinger, Inbox)>), Fault> {
         // The subscription comes before any read, so no later invalidation goes unheard.
-        let (connection, subscriber) =
-            try_join(topology.connect(), self.subscribe(topology)).await?;
+        let (connection, subscriber) = try_join(masters.connect(), self.subscribe(masters)).await?;
         if subscriber.is_none() && !std::mem::replace(&mut past.warned_of_polling, true) {
             tracing::warn!(
                 "Redis refuses SUBSCRIBE, so waiters poll and other processes' invalidations take \
@@ -121,8 +163,8 @@ impl Link {
         Ok((Arc::new(session), subscriber))
     }
 
-    async fn subscribe(&self, topology: &Topology) -> Result<Option<(Pinger, Inbox)>, Fault> {
-        match topology
+    async fn subscribe(&self, masters: &Masters) -> Result<Option<(Pinger, Inbox)>, Fault> {
+        match masters
             .subscribe(&[self.names.events(), self.names.inbox() + &self.process])
             .await
         {
@@ -133,7 +175,7 @@ impl Link {
 
     async fn serve(
         &self,
-        topology: &Topology,
+        masters: &Masters,
         session: &Session,
         subscriber: Option<(Pinger, Inbox)>,
     ) -> Fault {
@@ -141,49 +183,41 @@ impl Link {
         let listen = async {
             match inbox {
                 Some(inbox) => self.listen(inbox).await,
-                None => self.await_permission(topology).await,
+                None => self.await_permission(masters).await,
             }
         };
         tokio::select! {
             fault = session.failed() => fault,
             fault = listen => fault,
-            Err(fault) = self.pulse(topology, session, pinger) => fault,
+            Err(fault) = self.pulse(session, pinger) => fault,
             never = self.retry_invalidations() => match never {},
         }
     }
 
-    async fn await_permission(&self, topology: &Topology) -> Fault {
+    async fn await_permission(&self, masters: &Masters) -> Fault {
         loop {
             sleep(RESUBSCRIBE).await;
-            if let Ok(Some(_)) = self.patiently(self.subscribe(topology)).await {
+            if let Ok(Some(_)) = self.patiently(self.subscribe(masters)).await {
                 return Fault::Broken("connecting again, now that SUBSCRIBE is allowed".to_owned());
             }
         }
     }
 
     /// A frozen server or a silent link gives no notice, so both connections are asked.
-    async fn pulse(
-        &self,
-        topology: &Topology,
-        session: &Session,
-        mut pinger: Option<Pinger>,
-    ) -> Result<Infallible, Fault> {
+    async fn pulse(&self, session: &Session, pinger: Option<Pinger>) -> Result<Infallible, Fault> {
         loop {
             sleep(HEARTBEAT).await;
             let ping = async {
-                match &mut pinger {
+                match &pinger {
                     Some(pinger) => pinger.ping().await,
                     None => Ok(()),
                 }
             };
             self.patiently(async {
-                tokio::try_join!(
-                    self.beat(session),
-                    ping,
-                    topology.confirm(&session.connection)
-                )
+                tokio::try_join!(self.beat(session), ping, session.connection.ping())
             })
             .await?;
+            session.answered();
         }
     }
 
@@ -197,10 +231,11 @@ impl Link {
 
     /// Reads Redis's clock and its epoch. A full Redis may have no room for an epoch.
     async fn beat(&self, session: &Session) -> Result<Option<Epoch>, Fault> {
-        let key = self.names.epoch();
+        // The supervisor logs what goes wrong here, so the session need not.
+        let (connection, key) = (&session.connection, self.names.epoch());
         let now = async {
             let sent = Clock::System.now();
-            let reply = session.send(&Command::new("TIME").near(&key)).await?;
+            let reply = connection.send(&Command::new("TIME").near(&key)).await?;
             let part = |index: usize| reply.items().get(index)?.text()?.parse::<i64>().ok();
             let (seconds, micros) = part(0).zip(part(1)).ok_or(Fault::Malformed)?;
             let now = Moment(seconds.saturating_mul(1_000_000).saturating_add(micros));
@@ -212,10 +247,14 @@ impl Link {
             .arg(&key)
             .arg("EX")
             .arg(EPOCH_LIFE.as_secs());
-        let (now, held) = tokio::join!(now, session.send(&renew));
+        let (now, held) = tokio::join!(now, connection.send(&renew));
         let now = now?;
+        let held = match held {
+            Err(Fault::Refused(why)) if why.starts_with("WRONGTYPE") => Reply::Bytes(Vec::new()),
+            held => held?,
+        };
 
-        let mut epoch = held.as_ref().ok().and_then(Epoch::decode);
+        let mut epoch = Epoch::decode(&held);
         if epoch.is_none() {
             let create = Command::new("SET")
                 .arg(&key)
@@ -223,13 +262,13 @@ impl Link {
                 .arg("EX")
                 .arg(EPOCH_LIFE.as_secs());
             // Another process may be doing the same. Only junk is overwritten.
-            let create = if held == Ok(Reply::Nil) {
+            let create = if held == Reply::Nil {
                 create.arg("NX")
             } else {
                 create
             };
-            match session.send(&create).await {
-                Ok(_) => epoch = Epoch::decode(&session.send(&renew).await?),
+            match connection.send(&create).await {
+                Ok(_) => epoch = Epoch::decode(&connection.send(&renew).await?),
                 Err(Fault::Full) => {}
                 Err(fault) => return Err(fault),
             }

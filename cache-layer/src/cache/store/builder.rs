@@ -7,7 +7,7 @@ use super::{Setup, Store};
 use crate::Error;
 use crate::cache::core::AnyCore;
 use crate::clock::Clock;
-use crate::remote::{self, Address, Link, Topology};
+use crate::remote::{self, Access, Address, Link, Topology};
 
 const LONGEST_NAMESPACE: usize = 64;
 
@@ -39,6 +39,7 @@ impl Settings {
 pub struct StoreBuilder {
     namespace: String,
     address: Option<Address>,
+    access: Access,
     settings: Settings,
 }
 
@@ -47,15 +48,69 @@ impl StoreBuilder {
         Self {
             namespace,
             address: None,
+            access: Access::default(),
             settings: Settings::DEFAULT,
         }
     }
 
-    /// Shares the caches through one Redis server: `redis://user:password@host:6379/0`, or
-    /// `redis+unix:///path/to/socket`.
+    /// Shares the caches through one Redis server: `redis://user:password@host:6379/0`,
+    /// `redis+unix:///path/to/socket?db=0`, or with the `tls` feature `rediss://host:6380`.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl AsRef<str>) -> Self {
         self.address = Some(Address::Server(url.as_ref().to_owned()));
+        self
+    }
+
+    /// Shares the caches through the master that these sentinels know as `master_name`, and
+    /// follows its failovers.
+    ///
+    /// The master is reached as the first URL says: with its scheme, its database number and,
+    /// unless [`credentials`](Self::credentials) gives others, its user and password.
+    ///
+    /// ```no_run
+    /// cache_layer::Store::builder("shop")
+    ///     .redis_sentinel("main", ["redis://127.0.0.1:26379", "redis://127.0.0.1:26380"])
+    ///     .credentials("shop", "the master's password")
+    ///     .install()?;
+    /// # Ok::<(), cache_layer::Error>(())
+    /// ```
+    #[cfg(feature = "sentinel")]
+    pub fn redis_sentinel(
+        mut self,
+        master_name: impl AsRef<str>,
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        self.address = Some(Address::Sentinel {
+            master: master_name.as_ref().to_owned(),
+            urls: urls.into_iter().map(|url| url.as_ref().into()).collect(),
+        });
+        self
+    }
+
+    /// Shares the caches through a Redis Cluster, and follows its failovers and resharding.
+    ///
+    /// One node's URL is enough to find the others. While any master is out of reach, all of
+    /// Redis counts as down.
+    #[cfg(feature = "cluster")]
+    pub fn redis_cluster(mut self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let urls = urls.into_iter().map(|url| url.as_ref().into());
+        self.address = Some(Address::Cluster(urls.collect()));
+        self
+    }
+
+    /// Logs in to the servers that hold the data with these, in place of any in a URL. They need
+    /// no escaping. Sentinels still get those of their own URLs. Redis's default user is `default`.
+    #[cfg(feature = "redis")]
+    pub fn credentials(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.access.credentials = Some((user.into(), password.into()));
+        self
+    }
+
+    /// A private authority or a client certificate for `rediss://`. With this, a URL of another
+    /// scheme is an error.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.access.tls = Some(tls);
         self
     }
 
@@ -125,6 +180,7 @@ impl StoreBuilder {
         let Self {
             namespace,
             address,
+            access,
             settings,
         } = self;
         let Settings {
@@ -136,7 +192,7 @@ impl StoreBuilder {
         let start = |address| {
             Link::start(
                 &namespace,
-                Topology::new(address)?,
+                Topology::new(address, &access)?,
                 remote::Settings {
                     timeout,
                     lease,

@@ -7,15 +7,23 @@ use crate::remote::command::{Command, Reply};
 #[derive(Clone, Debug)]
 pub(crate) enum Never {}
 
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Access {}
+
 pub(crate) type Address = Never;
 pub(crate) type Topology = Never;
+pub(crate) type Masters = Never;
 pub(crate) type Connection = Never;
 pub(crate) type Pinger = Never;
 pub(crate) type Inbox = Never;
 
 impl Never {
-    pub(crate) fn new(address: &Address) -> Result<Topology, Error> {
+    pub(crate) fn new(address: &Address, _: &Access) -> Result<Topology, Error> {
         match *address {}
+    }
+
+    pub(crate) async fn locate(&self) -> Result<Masters, Fault> {
+        match *self {}
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, Fault> {
@@ -26,11 +34,15 @@ impl Never {
         match *self {}
     }
 
-    pub(crate) async fn confirm(&self, _: &Connection) -> Result<(), Fault> {
+    pub(crate) async fn confirm(&self, _: &Masters, _: Option<&Connection>) -> Result<bool, Fault> {
         match *self {}
     }
 
     pub(crate) fn identity(&self) -> String {
+        match *self {}
+    }
+
+    pub(crate) fn is_silent(&self) -> bool {
         match *self {}
     }
 
@@ -42,7 +54,7 @@ impl Never {
         match *self {}
     }
 
-    pub(crate) async fn ping(&mut self) -> Result<(), Fault> {
+    pub(crate) async fn ping(&self) -> Result<(), Fault> {
         match *self {}
     }
 

@@ -54,9 +54,12 @@ impl From<RedisError> for Fault {
                 Self::Denied(detail.to_owned())
             }
             Some("OOM") => Self::Full,
-            Some(
-                code @ ("READONLY" | "LOADING" | "MASTERDOWN" | "CLUSTERDOWN" | "BUSY" | "MOVED"),
-            ) => Self::Broken(format!("{code} {detail}")),
+            Some("MOVED" | "ASK" | "CROSSSLOT") => {
+                Self::Broken("this is a node of a cluster; use `redis_cluster`".to_owned())
+            }
+            Some(code @ ("READONLY" | "LOADING" | "MASTERDOWN" | "CLUSTERDOWN" | "BUSY")) => {
+                Self::Broken(format!("{code} {detail}"))
+            }
             Some(code) => Self::Refused(format!("{code} {detail}")),
             None => Self::Broken(error.to_string()),
         }

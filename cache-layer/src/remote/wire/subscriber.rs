@@ -1,8 +1,9 @@
 //! The connection on which messages arrive.
 
 use futures_util::StreamExt;
-use redis::aio::{PubSubSink, PubSubStream};
+use redis::aio::{PubSub, PubSubSink, PubSubStream};
 
+use super::endpoint::Endpoint;
 use crate::remote::Fault;
 
 pub(crate) struct Pinger(PubSubSink);
@@ -10,10 +11,11 @@ pub(crate) struct Pinger(PubSubSink);
 pub(crate) struct Inbox(PubSubStream);
 
 pub(super) async fn subscribe(
-    client: &redis::Client,
+    endpoint: &Endpoint,
     channels: &[String],
 ) -> Result<(Pinger, Inbox), Fault> {
-    let (mut sink, stream) = client.get_async_pubsub().await?.split();
+    let subscriber = PubSub::new(&endpoint.login, endpoint.dial().await?).await?;
+    let (mut sink, stream) = subscriber.split();
     for channel in channels {
         sink.subscribe(channel).await?;
     }
@@ -21,8 +23,8 @@ pub(super) async fn subscribe(
 }
 
 impl Pinger {
-    pub(crate) async fn ping(&mut self) -> Result<(), Fault> {
-        super::convert::reply(self.0.ping().await).map(drop)
+    pub(crate) async fn ping(&self) -> Result<(), Fault> {
+        super::convert::reply(self.0.clone().ping().await).map(drop)
     }
 }
 

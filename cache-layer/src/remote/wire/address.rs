@@ -1,0 +1,36 @@
+//! Where the user said Redis is, and how to log in. `Debug` shows none of it.
+
+use std::fmt;
+
+#[derive(Clone)]
+pub(crate) enum Address {
+    Server(String),
+    #[cfg(feature = "sentinel")]
+    Sentinel {
+        master: String,
+        urls: Vec<String>,
+    },
+    #[cfg(feature = "cluster")]
+    Cluster(Vec<String>),
+}
+
+/// What a URL does not say.
+#[derive(Clone, Default)]
+pub(crate) struct Access {
+    /// The user and password for the servers that hold data.
+    pub(crate) credentials: Option<(String, String)>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::Tls>,
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Address")
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Access")
+    }
+}
