@@ -11,7 +11,7 @@ mod guard;
 mod key;
 pub mod layer;
 mod local;
-mod observe;
+pub mod observe;
 #[cfg_attr(
     not(feature = "redis"),
     allow(dead_code, unused_variables, reason = "no connection can be made")
@@ -34,5 +34,6 @@ pub use key::{Key, Secret};
 #[cfg(any(feature = "axum", feature = "grpc"))]
 pub use layer::Peer;
 pub use layer::guard::GuardLayer;
+pub use observe::{Snapshot, Switch};
 #[cfg(feature = "tls")]
 pub use remote::Tls;

@@ -10,11 +10,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::flight::{Flight, Outcome};
+use super::shelf::Shelf;
 use super::sync::Mutex;
 use crate::clock::{Clock, Time};
-use crate::key::{Key, KeyId};
+use crate::key::{Key, KeyId, Path};
 use crate::local::{Entry, Era, Limits, Tier};
-use crate::observe::Counters;
+use crate::observe::{Counters, Dial};
 use crate::remote::Release;
 
 /// What was declared about a cache.
@@ -29,6 +30,7 @@ pub(crate) struct Core<K, V> {
     pub(crate) tier: Tier<K, V>,
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) dial: Arc<Dial>,
     pub(crate) spec: Spec<K, V>,
     /// The types of another cache that had this name first. This one then stays out of Redis.
     pub(crate) rival: Option<&'static str>,
@@ -53,13 +55,14 @@ impl<K: Key, V: Clone> Core<K, V> {
     pub(super) fn new(
         spec: Spec<K, V>,
         clock: Clock,
-        counters: Arc<Counters>,
+        shelf: &Shelf,
         rival: Option<&'static str>,
     ) -> Self {
         Self {
             tier: Tier::new(spec.limits),
             clock,
-            counters,
+            counters: shelf.counters.clone(),
+            dial: shelf.dial.clone(),
             spec,
             rival,
             flights: Box::default(),
@@ -154,6 +157,12 @@ fn is_current<V>(flights: &Flights<V>, id: KeyId, flight: &Arc<Flight<V>>) -> bo
 pub(super) trait AnyCore: Any + Send + Sync {
     fn types(&self) -> &'static str;
 
+    /// The local entries, and their weight.
+    fn size(&self) -> (usize, usize);
+
+    /// The paths in `cache` of the local keys that have one of these fingerprints.
+    fn paths(&self, cache: &str, fingerprints: &[u64]) -> Vec<(u64, String)>;
+
     fn invalidate(&self, id: KeyId);
 
     /// Fences the flights that hold an invalidated tag. Entries check their own tags.
@@ -176,6 +185,21 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
         type_name::<(K, V)>()
     }
 
+    fn size(&self) -> (usize, usize) {
+        self.tier.size()
+    }
+
+    fn paths(&self, cache: &str, fingerprints: &[u64]) -> Vec<(u64, String)> {
+        let keys = self.tier.find(fingerprints).into_iter();
+        keys.filter_map(|(fingerprint, key)| {
+            Some((
+                fingerprint,
+                Path::new(cache, &key).ok()?.as_str().to_owned(),
+            ))
+        })
+        .collect()
+    }
+
     fn invalidate(&self, id: KeyId) {
         let mut flights = self.flights.lock();
         if let Some(flight) = flights.remove(&id) {
@@ -194,6 +218,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
     fn clear(&self) {
         let mut flights = self.flights.lock();
         flights.drain().for_each(|(_, flight)| flight.fence());
+        self.counters.ledger.cleared(self.tier.size().0);
         self.tier.clear();
     }
 

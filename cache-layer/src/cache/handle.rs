@@ -20,6 +20,7 @@ use crate::Error;
 use crate::guard::Permit;
 use crate::key::{self, Key, Path, View};
 use crate::local::Limits;
+use crate::observe::Switch;
 use crate::remote::{Change, Target};
 
 const DEFAULT_CAPACITY: usize = 10_000;
@@ -198,6 +199,13 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
         Invalidation::new().cache(self).apply().await
     }
 
+    /// Turns this cache off, to local only, or on again, in this process. If the
+    /// [store's switch](Store::switch) is stricter, the cache follows that.
+    pub fn switch(&self, switch: Switch) {
+        let store = Store::current();
+        store.switch_shelf(&store.shelf(self.text()), switch);
+    }
+
     pub(super) fn change_of<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Change, Error> {
         Ok(Change {
             target: Target::Key(Path::new(self.text(), key)?),
@@ -245,8 +253,13 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
                 &bound.1
             }
         };
-        let found = core.tier.hit(key, tagged, core.clock.soon())?;
-        core.counters.local_hit();
+        if core.dial.get() == Switch::Off {
+            return None;
+        }
+        let now = core.clock.soon();
+        let found = core.tier.hit(key, tagged, now)?;
+        core.counters
+            .quick_hit(now, found.is_none(), || core.tier.fingerprint(key));
         Some(found)
     }
 
@@ -286,7 +299,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
                         ..self.spec
                     },
                     store.clock(),
-                    shelf.counters.clone(),
+                    &shelf,
                     rival,
                 )
             },
@@ -371,7 +384,9 @@ impl<K: Key, V: Storable> Cache<K, V> {
             accepts_absence: true,
             ..Terms::new(policy, Some(Codec::new()))
         };
-        Request::new(self, key, terms).set(value, life).await?;
+        Request::for_write(self, key, terms)
+            .set(value, life)
+            .await?;
         self.check(&Store::current())
     }
 }

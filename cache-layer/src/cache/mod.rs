@@ -30,5 +30,7 @@ pub(crate) use self::read::{
     read_batch,
 };
 pub use self::status::{Source, Status};
+#[cfg(feature = "metrics")]
+pub(crate) use self::store::WeakStore;
 pub use self::store::{Store, StoreBuilder};
 pub use self::warm_up::{WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};

@@ -10,9 +10,9 @@ use parking_lot::{Mutex, RwLock};
 
 use super::core::{AnyCore, Core};
 use super::filter::Sieve;
-use crate::clock::Time;
+use crate::clock::{Clock, Time};
 use crate::key::Key;
-use crate::observe::Counters;
+use crate::observe::{Counters, Dial, Switch};
 
 /// The most absences that one process writes to Redis for one cache in one `null_ttl`.
 const MOST_ABSENCES: u32 = 10_000;
@@ -22,6 +22,7 @@ pub(crate) struct Shelf {
     pub(crate) name: String,
     pub(crate) counters: Arc<Counters>,
     pub(super) filter: Arc<Sieve>,
+    pub(crate) dial: Arc<Dial>,
     /// One for each `version` in use, and for each pair of types that wrongly shares the name.
     cores: RwLock<Vec<(Identity, Arc<dyn AnyCore>)>>,
     settles: AtomicBool,
@@ -37,11 +38,12 @@ pub(super) struct Identity {
 }
 
 impl Shelf {
-    pub(super) fn new(name: &str) -> Self {
+    pub(super) fn new(name: &str, clock: Clock, switch: Switch) -> Self {
         Self {
             name: name.to_owned(),
-            counters: Arc::default(),
             filter: Arc::new(Sieve::new(name)),
+            counters: Arc::new(Counters::new(clock)),
+            dial: Arc::new(Dial::new(switch)),
             cores: RwLock::default(),
             settles: AtomicBool::new(false),
             absences: Mutex::new((Time::LONG_AGO, 0)),

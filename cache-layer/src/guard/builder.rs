@@ -115,7 +115,7 @@ impl GuardBuilder {
             counters: Counters::default(),
             name,
         });
-        Ok(Guard { inner })
+        Ok(Guard { inner }.registered())
     }
 }
 

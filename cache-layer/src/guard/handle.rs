@@ -23,7 +23,11 @@ impl Handle {
         Self::to(Arc::new(inner))
     }
 
-    fn to(inner: Arc<Inner>) -> Self {
+    pub(super) fn shared(&self) -> &Arc<Inner> {
+        &self.0.inner
+    }
+
+    pub(super) fn to(inner: Arc<Inner>) -> Self {
         let by_thread = ThreadLocal::new();
         Self(Arc::new(Node { inner, by_thread }))
     }

@@ -15,6 +15,7 @@ mod loan;
 mod pacer;
 mod permit;
 mod rate;
+mod registry;
 mod scope;
 mod share;
 mod stats;
@@ -32,6 +33,7 @@ pub(crate) use self::pacer::Pacer;
 pub(crate) use self::{
     admit::{Admission, Patience},
     permit::Permit,
+    registry::WeakGuard,
     share::Share,
 };
 pub use self::{

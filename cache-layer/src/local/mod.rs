@@ -7,6 +7,7 @@ mod entry;
 mod queues;
 mod tags;
 
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
@@ -43,6 +44,8 @@ struct Cell<V> {
 
 pub(crate) struct Tier<K, V> {
     cells: papaya::HashMap<K, Cell<V>, RandomState>,
+    /// Seeded apart from every other tier's.
+    fingerprints: RandomState,
     era: AtomicU64,
     /// Entries of earlier eras are gone; those between this and `era` are in doubt.
     cleared: AtomicU64,
@@ -74,6 +77,7 @@ impl<K: Key, V: Clone> Tier<K, V> {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
             cells: papaya::HashMap::with_hasher(RandomState::default()),
+            fingerprints: RandomState::default(),
             era: AtomicU64::new(0),
             cleared: AtomicU64::new(0),
             queues: Box::new(Mutex::new(Queues::new(limits))),
@@ -115,6 +119,26 @@ impl<K: Key, V: Clone> Tier<K, V> {
             }
         }
         Some(entry)
+    }
+
+    /// Stands for a key, borrowed or owned, where there is no time to copy it.
+    pub(crate) fn fingerprint(&self, key: &impl Hash) -> u64 {
+        self.fingerprints.hash_one(key)
+    }
+
+    /// The keys that have these fingerprints. It takes a walk through the tier, but no lock.
+    pub(crate) fn find(&self, fingerprints: &[u64]) -> Vec<(u64, K)> {
+        let cells = self.cells.pin();
+        let keys = cells.keys().map(|key| (self.fingerprint(key), key));
+        keys.filter(|(fingerprint, _)| fingerprints.contains(fingerprint))
+            .take(fingerprints.len())
+            .map(|(fingerprint, key)| (fingerprint, key.clone()))
+            .collect()
+    }
+
+    /// The number of entries, and their weight.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        self.queues.lock().size()
     }
 
     /// Counts a use of the entry that was not a [`Tier::hit`].

@@ -64,6 +64,10 @@ impl<K: Clone + Eq> Queues<K> {
         }
     }
 
+    pub(super) fn size(&self) -> (usize, usize) {
+        (self.slots.len(), self.weight)
+    }
+
     pub(super) fn slot(&mut self, id: KeyId) -> Option<&mut Slot<K>> {
         self.slots.get_mut(&id)
     }

@@ -1,5 +1,36 @@
-//! What a cache has been doing.
+//! What the caches are doing, what is wrong with them, and a switch for when it matters.
+//!
+//! ```
+//! # use cache_layer::{Store, cached};
+//! # #[cached(ttl = 60)] async fn square(n: u64) -> u64 { n * n }
+//! # #[tokio::main] async fn main() {
+//! square(3).await;
+//! square(3).await;
+//!
+//! let snapshot = Store::current().snapshot();
+//! assert_eq!(snapshot.caches[0].hit_ratio, Some(0.5));
+//! assert_eq!(snapshot.diagnosis.to_string(), "healthy");
+//! # }
+//! ```
 
 mod counters;
+mod diagnosis;
+mod ledger;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
+mod snapshot;
+mod switch;
+mod top;
+mod window;
 
 pub(crate) use self::counters::{Counters, Event};
+pub use self::diagnosis::{Diagnosis, Finding, Trouble};
+pub(crate) use self::ledger::{Cause, Ledger};
+#[cfg(feature = "metrics")]
+pub use self::metrics::publish_metrics;
+pub(crate) use self::snapshot::Observed;
+pub use self::snapshot::{
+    CacheSnapshot, Counts, HotKey, LinkSnapshot, LinkState, LoadedKey, Snapshot,
+};
+pub(crate) use self::switch::Dial;
+pub use self::switch::Switch;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tracing::Instrument;
 
+use super::account::Account;
 use super::member::{Purpose, Seat};
 use super::request::Standing;
 use super::{Answer, Failure, Origin, Reply, Request, Value, Verdict};
@@ -13,7 +14,7 @@ use crate::clock::Time;
 use crate::guard::{Patience, Permit, Rejected};
 use crate::key::Key;
 use crate::local::{Entry, Era};
-use crate::observe::Event;
+use crate::observe::{Cause, Event};
 use crate::remote::{Fault, Lease, Release};
 
 /// Dropping it frees the lease and then the seat, so that one waiter takes over at once.
@@ -24,6 +25,7 @@ pub(super) struct Duty<K: Key, V: Value> {
     pub(super) seat: Option<Seat<K, V>>,
     pub(super) began_at: Time,
     pub(super) era: Era,
+    pub(super) cause: Cause,
 }
 
 /// What a load has in Redis.
@@ -66,6 +68,9 @@ impl<K: Key, V: Value> Duty<K, V> {
         }
         Self {
             era: request.core.tier.era(),
+            cause: seat
+                .as_ref()
+                .map_or(Cause::Asked, |seat| seat.cause(&stake)),
             request,
             stake,
             seat,
@@ -138,15 +143,19 @@ impl<K: Key, V: Value> Duty<K, V> {
     ) -> Result<(F::Output, Option<Permit>), Rejected> {
         let request = &duties[0].request;
         let mut permit = match &request.terms.guard {
-            Some(guard) => Some(Self::admit(duties, guard, patience).await?),
+            Some(guard) => {
+                request.ledger().uses(guard);
+                Some(Self::admit(duties, guard, patience).await?)
+            }
             None => None,
         };
-        request.count(Event::Load);
+        let account = Account::open(duties);
         let context = request
             .context
             .for_load(duties.iter().map(|duty| duty.request.id));
-        let span = tracing::debug_span!("load", cache = request.shelf.name, keys = duties.len());
-        let load = context.enter(async { load().await }).instrument(span);
+        let load = context
+            .enter(async { load().await })
+            .instrument(account.span());
         let output = match &mut permit {
             Some(permit) => permit.run(load).await?,
             None => load.await,
@@ -157,6 +166,7 @@ impl<K: Key, V: Value> Duty<K, V> {
     /// The load failed. Returns the stale copy, if that may stand in.
     pub(super) fn fail(self, failure: Failure) -> Option<Answer<V>> {
         self.request.count(Event::LoadFailed);
+        self.request.ledger().failed(self.request.id);
         let seat = self.seat.as_ref()?;
         let is_excused = failure.is_fault || seat.purpose == Purpose::Revalidate;
         let stale = self

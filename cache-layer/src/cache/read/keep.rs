@@ -40,6 +40,7 @@ impl<K: Key, V: Value> Duty<K, V> {
     /// Stores the value and answers the flight. The error is why other processes have not been
     /// told of a replacement yet.
     pub(super) async fn keep(self, value: Option<V>, life: Life) -> (Answer<V>, Result<(), Fault>) {
+        self.note_answer(value.is_none());
         let invalidated_at = self.invalidated_at();
         let mut entry = self.entry(value, life, invalidated_at);
         let Self {
@@ -264,10 +265,11 @@ impl<K: Key, V: Value> Request<K, V> {
         if has_filled {
             return;
         }
-        match self.remote() {
+        if self.is_shared {
             // Since the fence, another flight may have read the old value back from Redis.
-            Some(_) => self.core.invalidate(self.id),
-            None => self.core.tier.remove_outdated(self.id),
+            self.core.invalidate(self.id);
+        } else {
+            self.core.tier.remove_outdated(self.id);
         }
     }
 }

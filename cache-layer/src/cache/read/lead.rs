@@ -87,7 +87,11 @@ impl<K: Key, V: Value> Seat<K, V> {
             let (era, asked_at) = (request.core.tier.era(), request.now());
             let has_copy = self.flight.state().stale.is_some();
             let reading = link.read(&request.path, scopes.clone(), has_copy).await?;
+            let others = self.others();
             if let Some(found) = self.consider(&reading, codec, era, asked_at) {
+                if holder.is_some() {
+                    self.note_wait(others);
+                }
                 return Ok(Contest::Found(found));
             }
             if self.is_fenced() {

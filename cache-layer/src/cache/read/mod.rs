@@ -11,6 +11,7 @@
 //! `run` and `batch` drive these steps. Each right that a call gains on the way (a place in the
 //! flight, a seat, a lease, a permit) is a value that `Drop` gives back.
 
+mod account;
 mod admission;
 mod batch;
 mod duty;

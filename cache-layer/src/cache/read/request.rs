@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Answer, Value};
-use crate::cache::context::Context;
+use crate::cache::context::{Context, Mode};
 use crate::cache::core::{Core, Fill};
 use crate::cache::shelf::Shelf;
 use crate::cache::{Cache, Codec, Policy, Source, Status, Store};
@@ -13,7 +13,7 @@ use crate::clock::Time;
 use crate::guard::Guard;
 use crate::key::{self, Key, KeyId, Path};
 use crate::local::{Entry, Era};
-use crate::observe::Event;
+use crate::observe::{Event, Ledger, Switch};
 use crate::remote::{Change, Link, Target};
 
 /// How one call wants its key treated.
@@ -66,6 +66,8 @@ pub(crate) struct Request<K, V> {
     pub(super) terms: Terms<V>,
     /// Whether a program can name this entry, and so invalidate it.
     is_reachable: bool,
+    /// Whether the cache's values are in Redis, even if a switch keeps this call from them.
+    pub(super) is_shared: bool,
 }
 
 /// What a copy is good for.
@@ -80,8 +82,21 @@ pub(super) enum Standing {
 }
 
 impl<K: Key, V: Value> Request<K, V> {
-    pub(crate) fn new(cache: &Cache<K, V>, key: K, mut terms: Terms<V>) -> Arc<Self> {
-        let context = Context::current();
+    pub(crate) fn new(cache: &Cache<K, V>, key: K, terms: Terms<V>) -> Arc<Self> {
+        let request = Self::within(Context::current(), cache, key, terms);
+        request.count(Event::Read);
+        request.ledger().read(request.id, &request.path);
+        request
+    }
+
+    /// For [`Request::set`], which is not counted as a call.
+    pub(crate) fn for_write(cache: &Cache<K, V>, key: K, terms: Terms<V>) -> Arc<Self> {
+        let mut context = Context::current();
+        context.mode = context.mode.max(Mode::Refresh);
+        Self::within(context, cache, key, terms)
+    }
+
+    fn within(context: Context, cache: &Cache<K, V>, key: K, mut terms: Terms<V>) -> Arc<Self> {
         let store = Store::of(&context);
         let (shelf, core) = cache.bind(&store, terms.version);
         if let Some(capacity) = terms.capacity {
@@ -108,6 +123,14 @@ impl<K: Key, V: Value> Request<K, V> {
                 tracing::error!(cache = shelf.name, "running uncached: {obstacle}");
             }
         }
+        let is_shared = terms.codec.is_some() && store.link().is_some();
+        match shelf.dial.get() {
+            Switch::On => {}
+            Switch::Off if context.mode != Mode::Refresh => terms.is_cacheable = false,
+            // A replacement goes ahead even when the cache is off. With no lease it invalidates
+            // what Redis and other processes hold, so switching on cannot bring that back.
+            Switch::LocalOnly | Switch::Off => terms.codec = None,
+        }
         let path = path.unwrap_or_else(|_| Path::nowhere());
         let is_reachable = cache.name.is_declared() || !terms.tags.is_empty();
         Arc::new(Self {
@@ -120,6 +143,7 @@ impl<K: Key, V: Value> Request<K, V> {
             path,
             terms,
             is_reachable,
+            is_shared,
         })
     }
 
@@ -129,6 +153,10 @@ impl<K: Key, V: Value> Request<K, V> {
 
     pub(super) fn count(&self, event: Event) {
         self.core.counters.count(event);
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.core.counters.ledger
     }
 
     /// The way to Redis, if this call's values go there.
@@ -207,7 +235,7 @@ impl<K: Key, V: Value> Request<K, V> {
 
     /// When a copy that was right at `checked_at` must be confirmed again.
     pub(super) fn confirm_by(&self, checked_at: Time) -> Time {
-        if self.store.link().is_none() || (self.terms.codec.is_none() && !self.is_reachable) {
+        if self.store.link().is_none() || !(self.is_shared || self.is_reachable) {
             return Time::NEVER;
         }
         let local_ttl = self.store.settings().local_ttl;

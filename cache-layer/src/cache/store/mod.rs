@@ -3,6 +3,7 @@
 mod background;
 mod builder;
 mod changes;
+mod operate;
 mod settling;
 mod share;
 
@@ -10,11 +11,14 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use self::builder::Settings;
 pub use self::builder::StoreBuilder;
+use self::operate::Switches;
+#[cfg(feature = "metrics")]
+pub(crate) use self::operate::WeakStore;
 use self::settling::Settling;
 use super::context::Context;
 use super::shelf::Shelf;
@@ -44,6 +48,7 @@ struct Inner {
     clock: Clock,
     setup: OnceLock<Setup>,
     shelves: RwLock<HashMap<String, Arc<Shelf>>>,
+    switches: Mutex<Switches>,
     tags: TagTable,
     settling: Settling,
     recent: Arc<super::filter::Recent>,
@@ -143,15 +148,19 @@ impl Store {
     }
 
     fn new(clock: Clock) -> Self {
-        Self(Arc::new(Inner {
+        let inner = Arc::new(Inner {
             clock,
             setup: OnceLock::new(),
             shelves: RwLock::default(),
+            switches: Mutex::default(),
             tags: TagTable::default(),
             settling: Settling::default(),
             recent: Arc::default(),
             background: background::slots(),
-        }))
+        });
+        #[cfg(feature = "metrics")]
+        crate::observe::metrics::watch_store(WeakStore(Arc::downgrade(&inner)));
+        Self(inner)
     }
 
     pub(super) fn global() -> &'static Self {
@@ -187,11 +196,12 @@ impl Store {
 
     pub(super) fn shelf(&self, name: &str) -> Arc<Shelf> {
         self.0.shelf(name).unwrap_or_else(|| {
+            let switches = self.0.switches.lock();
             self.0
                 .shelves
                 .write()
                 .entry(name.to_owned())
-                .or_insert_with(|| Arc::new(Shelf::new(name)))
+                .or_insert_with(|| Arc::new(Shelf::new(name, self.clock(), switches.of(name))))
                 .clone()
         })
     }

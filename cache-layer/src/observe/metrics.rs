@@ -1,0 +1,313 @@
+//! Hands the counts to the `metrics` facade.
+//!
+//! Calls only bump their thread's counters, and a thread of this module publishes the sums. It
+//! keeps no handles and sends totals, so a recorder misses no count by being installed late.
+
+use std::sync::{LazyLock, Once};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, describe_histogram};
+use metrics::{gauge, histogram};
+use parking_lot::Mutex;
+
+use super::{Counts, LinkSnapshot, LinkState, Observed, Switch};
+use crate::cache::WeakStore;
+use crate::guard::{BreakerState, Guard, Refusals, WeakGuard};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Names of stores, caches and guards beyond this many share the label [`OTHER`].
+const MOST_NAMES: usize = 1000;
+const OTHER: &str = "#other";
+
+const BREAKER_STATES: [(BreakerState, &str); 6] = [
+    (BreakerState::Closed, "closed"),
+    (BreakerState::Open, "open"),
+    (BreakerState::HalfOpen, "half_open"),
+    (BreakerState::Recovering, "recovering"),
+    (BreakerState::ForcedOpen, "forced_open"),
+    (BreakerState::ForcedClosed, "forced_closed"),
+];
+
+const SWITCHES: [(Switch, &str); 3] = [
+    (Switch::On, "on"),
+    (Switch::LocalOnly, "local_only"),
+    (Switch::Off, "off"),
+];
+
+static NAMES: LazyLock<Mutex<HashSet<[String; 2]>>> = LazyLock::new(Mutex::default);
+static PUBLISHER: LazyLock<Mutex<Publisher>> = LazyLock::new(Mutex::default);
+
+/// Brings the installed recorder's counters and gauges up to date now.
+///
+/// This happens by itself once a second. Call it before rendering, for figures that are exact.
+pub fn publish_metrics() {
+    let round = PUBLISHER.lock().collect();
+    describe();
+    // The recorder is the user's code, so it runs under no lock.
+    for ((name, labels), total) in round.counters {
+        counter!(name, labels).absolute(total);
+    }
+    for ((name, labels), value) in round.gauges {
+        gauge!(name, labels).set(value as f64);
+    }
+}
+
+pub(crate) fn watch_store(store: WeakStore) {
+    let mut publisher = PUBLISHER.lock();
+    publisher.stores.push((store, HashMap::default()));
+    start();
+}
+
+pub(crate) fn watch_guard(guard: &Guard) {
+    let mut publisher = PUBLISHER.lock();
+    publisher.guards.push((guard.downgrade(), Vec::new()));
+    start();
+}
+
+pub(crate) fn record_load(namespace: &str, cache: &str, guard: Option<&Guard>, took: Duration) {
+    let mut labels = cache_labels(namespace, cache);
+    labels.push(guard.map_or(Label::new("guard", ""), guard_label));
+    histogram!("cache_layer_load_duration_seconds", labels).record(took);
+}
+
+fn start() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        let thread = std::thread::Builder::new().name("cache-metrics".to_owned());
+        let started = thread.spawn(|| {
+            loop {
+                std::thread::sleep(PERIOD);
+                publish_metrics();
+            }
+        });
+        if let Err(error) = started {
+            tracing::warn!("metrics are published only by `publish_metrics`: {error}");
+        }
+    });
+}
+
+fn bounded(scope: &str, name: &str) -> [String; 2] {
+    let pair = [scope.to_owned(), name.to_owned()];
+    let mut names = NAMES.lock();
+    if !names.contains(&pair) {
+        if names.len() >= MOST_NAMES {
+            return [OTHER.to_owned(), OTHER.to_owned()];
+        }
+        names.insert(pair.clone());
+    }
+    pair
+}
+
+fn cache_labels(namespace: &str, cache: &str) -> Vec<Label> {
+    let [namespace, cache] = bounded(namespace, cache);
+    vec![
+        Label::new("namespace", namespace),
+        Label::new("cache", cache),
+    ]
+}
+
+fn guard_label(guard: &Guard) -> Label {
+    // No namespace begins with `#`.
+    let [_, name] = bounded("#guard", guard.name());
+    Label::new("guard", name)
+}
+
+type Series = (&'static str, Vec<Label>);
+
+/// A counter's name, the label that it has besides its source's, and its source's count.
+type Reading = (&'static str, Option<(&'static str, &'static str)>, u64);
+
+/// A source's counts when it was last read.
+type Seen = Vec<u64>;
+
+#[derive(Default)]
+struct Publisher {
+    stores: Vec<(WeakStore, HashMap<String, Seen>)>,
+    guards: Vec<(WeakGuard, Seen)>,
+    values: Values,
+}
+
+/// Sources that share labels add up, and a counter keeps what a dropped source gave it.
+#[derive(Clone, Default)]
+struct Values {
+    counters: HashMap<Series, u64>,
+    gauges: HashMap<Series, usize>,
+}
+
+impl Publisher {
+    fn collect(&mut self) -> Values {
+        let values = &mut self.values;
+        values.gauges.values_mut().for_each(|value| *value = 0);
+        self.stores.retain_mut(|(store, seen)| {
+            let Some(store) = store.upgrade() else {
+                return false;
+            };
+            let link = LinkSnapshot::of(store.link());
+            if link.state != LinkState::Unconfigured {
+                let labels = &cache_labels(store.namespace(), "")[..1];
+                let is_up = link.state == LinkState::Up;
+                values.gauge("cache_layer_redis_up", labels, None, is_up.into());
+            }
+            for cache in store.observed() {
+                let seen = seen.entry(cache.name().to_owned()).or_default();
+                values.cache(store.namespace(), &*cache, seen);
+            }
+            true
+        });
+        self.guards.retain_mut(|(guard, seen)| {
+            let guard = guard.upgrade();
+            guard.map(|guard| values.guard(&guard, seen)).is_some()
+        });
+        values.clone()
+    }
+}
+
+fn series(
+    name: &'static str,
+    labels: &[Label],
+    more: Option<(&'static str, &'static str)>,
+) -> Series {
+    let more = more.map(|(key, value)| Label::new(key, value));
+    (name, labels.iter().cloned().chain(more).collect())
+}
+
+impl Values {
+    fn count(&mut self, labels: &[Label], readings: &[Reading], seen: &mut Seen) {
+        seen.resize(readings.len(), 0);
+        for (&(name, more, count), seen) in readings.iter().zip(seen) {
+            let growth = count.saturating_sub(std::mem::replace(seen, count));
+            *self.counters.entry(series(name, labels, more)).or_default() += growth;
+        }
+    }
+
+    fn gauge(
+        &mut self,
+        name: &'static str,
+        labels: &[Label],
+        more: Option<(&'static str, &'static str)>,
+        value: usize,
+    ) {
+        *self.gauges.entry(series(name, labels, more)).or_default() += value;
+    }
+
+    fn cache(&mut self, namespace: &str, cache: &dyn Observed, seen: &mut Seen) {
+        let labels = &cache_labels(namespace, cache.name());
+        let counts = Counts::of(&cache.counters().total());
+        let hits = |tier, count| ("cache_layer_hits_total", Some(("tier", tier)), count);
+        let stale = |cause, count| ("cache_layer_stale_total", Some(("cause", cause)), count);
+        let readings = [
+            ("cache_layer_calls_total", None, counts.calls),
+            hits("local", counts.local_hits),
+            hits("redis", counts.redis_hits),
+            ("cache_layer_merged_total", None, counts.merged),
+            stale("revalidate", counts.stale_while_revalidate),
+            stale("error", counts.stale_on_error),
+            stale("refusal", counts.stale_on_refusal),
+            stale("timeout", counts.stale_on_timeout),
+            ("cache_layer_absent_total", None, counts.absent),
+            ("cache_layer_filtered_total", None, counts.filtered),
+            ("cache_layer_refused_total", None, counts.refused),
+            ("cache_layer_loads_total", None, counts.loads),
+            ("cache_layer_failed_loads_total", None, counts.failed_loads),
+            ("cache_layer_undecodable_total", None, counts.undecodable),
+            ("cache_layer_unstorable_total", None, counts.unstorable),
+        ];
+        self.count(labels, &readings, seen);
+
+        let (entries, bytes) = cache.size();
+        self.gauge("cache_layer_local_entries", labels, None, entries);
+        self.gauge("cache_layer_local_bytes", labels, None, bytes);
+        for (switch, name) in SWITCHES {
+            let is_set = usize::from(switch == cache.switch());
+            self.gauge(
+                "cache_layer_switch",
+                labels,
+                Some(("position", name)),
+                is_set,
+            );
+        }
+    }
+
+    fn guard(&mut self, guard: &Guard, seen: &mut Seen) {
+        let labels = &[guard_label(guard)];
+        let guard = guard.snapshot();
+        let by_cause = |name, refusals: Refusals| {
+            [
+                ("rate_limit", refusals.rate_limit),
+                ("bulkhead", refusals.bulkhead),
+                ("breaker", refusals.breaker),
+                ("timeout", refusals.timeout),
+                ("client_limit", refusals.client_limit),
+                ("blocked", refusals.blocked),
+            ]
+            .map(|(cause, count)| (name, Some(("cause", cause)), count))
+        };
+        let mut readings = vec![
+            ("cache_layer_guard_admitted_total", None, guard.admitted),
+            ("cache_layer_guard_failed_total", None, guard.failed),
+            ("cache_layer_guard_slow_total", None, guard.slow),
+        ];
+        readings.extend(by_cause("cache_layer_guard_refused_total", guard.refused));
+        readings.extend(by_cause(
+            "cache_layer_guard_would_refuse_total",
+            guard.would_refuse,
+        ));
+        self.count(labels, &readings, seen);
+
+        self.gauge("cache_layer_guard_in_flight", labels, None, guard.in_flight);
+        self.gauge("cache_layer_guard_queued", labels, None, guard.queued);
+        for (state, name) in BREAKER_STATES {
+            let is_in = usize::from(state == guard.state);
+            self.gauge(
+                "cache_layer_guard_breaker",
+                labels,
+                Some(("state", name)),
+                is_in,
+            );
+        }
+    }
+}
+
+fn describe() {
+    for (name, help) in [
+        ("cache_layer_calls_total", "Cached calls begun"),
+        ("cache_layer_hits_total", "Calls answered by a fresh copy"),
+        (
+            "cache_layer_merged_total",
+            "Calls answered by another's load",
+        ),
+        ("cache_layer_stale_total", "Calls answered by a stale copy"),
+        ("cache_layer_absent_total", "Calls answered with an absence"),
+        ("cache_layer_filtered_total", "Calls that the filter denied"),
+        ("cache_layer_refused_total", "Calls whose load was refused"),
+        ("cache_layer_loads_total", "Calls to the origin"),
+        ("cache_layer_failed_loads_total", "Keys whose load failed"),
+        ("cache_layer_undecodable_total", "Unreadable Redis entries"),
+        ("cache_layer_unstorable_total", "Unstorable keys and values"),
+        ("cache_layer_guard_admitted_total", "Calls let through"),
+        ("cache_layer_guard_failed_total", "Calls that failed"),
+        ("cache_layer_guard_slow_total", "Calls that were slow"),
+        ("cache_layer_guard_refused_total", "Calls refused"),
+        ("cache_layer_guard_would_refuse_total", "Calls over a limit"),
+    ] {
+        describe_counter!(name, help);
+    }
+    for (name, help) in [
+        ("cache_layer_local_entries", "Entries in this process"),
+        ("cache_layer_local_bytes", "Weight of the local entries"),
+        ("cache_layer_switch", "1 for the switch's position"),
+        ("cache_layer_redis_up", "1 while Redis is in use"),
+        ("cache_layer_guard_in_flight", "Calls running"),
+        ("cache_layer_guard_queued", "Calls waiting for a permit"),
+        ("cache_layer_guard_breaker", "1 for the breaker's state"),
+    ] {
+        describe_gauge!(name, help);
+    }
+    describe_histogram!(
+        "cache_layer_load_duration_seconds",
+        Unit::Seconds,
+        "Time that loads spend in the origin"
+    );
+}

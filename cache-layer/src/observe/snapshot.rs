@@ -1,0 +1,291 @@
+//! A store's state as plain data.
+
+use std::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+use super::counters::Tally;
+use super::diagnosis::redis_gone;
+use super::{Counters, Diagnosis, Event, Switch};
+use crate::guard::{Guard, GuardSnapshot};
+use crate::remote::Link;
+
+/// The length of each list of keys.
+const LISTED: usize = 10;
+
+/// What a store is doing in this process. [`Store::snapshot`](crate::Store::snapshot) gives one.
+///
+/// "Recent" means the last 40 to 60 seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// Empty until a store is installed.
+    pub namespace: String,
+    /// What is wrong, if anything, and its cure.
+    pub diagnosis: Diagnosis,
+    /// The position of the store's own switch.
+    pub switch: Switch,
+    /// The link to Redis.
+    pub link: LinkSnapshot,
+    /// Every cache that has been used, by name.
+    pub caches: Vec<CacheSnapshot>,
+    /// The guards that this store's loads use, by name. The installed store also lists every
+    /// other guard in the process.
+    pub guards: Vec<GuardSnapshot>,
+}
+
+/// The link to Redis.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LinkSnapshot {
+    /// Whether Redis is in use.
+    pub state: LinkState,
+    /// Why it is down.
+    pub error: Option<String>,
+    /// Whether other processes' invalidations arrive at once, and not only by `local_ttl`.
+    pub hears_messages: bool,
+}
+
+/// Whether Redis is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LinkState {
+    /// The store has no Redis.
+    Unconfigured,
+    /// The first connection is being made.
+    Connecting,
+    /// Redis is in use.
+    Up,
+    /// Calls go on without Redis.
+    Down,
+}
+
+/// One cache in this process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CacheSnapshot {
+    /// The name, as it stands in Redis keys.
+    pub name: String,
+    /// The stricter of its own switch and the store's.
+    pub switch: Switch,
+    /// The entries that take up memory here, expired ones included.
+    pub entries: usize,
+    /// Their weight, if the cache has [`max_bytes`](crate::Cache::max_bytes).
+    pub bytes: usize,
+    /// [`Counts::hit_ratio`] of the recent calls.
+    pub hit_ratio: Option<f64>,
+    /// [`Counts::local_hit_ratio`] of the recent calls.
+    pub local_hit_ratio: Option<f64>,
+    /// Recent counts.
+    pub recent: Counts,
+    /// Counts since the cache's first use.
+    pub total: Counts,
+    /// Up to ten keys with the most recent calls, estimated from one call in 64.
+    pub hottest: Vec<HotKey>,
+    /// Up to ten keys with the most recent loads and waiters.
+    pub most_loaded: Vec<LoadedKey>,
+}
+
+/// A key that is often asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// Its Redis key without the namespace, such as `product:88001`.
+    pub key: String,
+    /// An estimate of its recent calls.
+    pub calls: u64,
+}
+
+/// A key that is often loaded. Among very many others, its counts can be too low.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LoadedKey {
+    /// Its Redis key without the namespace, such as `product:88001`.
+    pub key: String,
+    /// Its recent loads in this process.
+    pub loads: u64,
+    /// The callers that waited for those, or for another process's.
+    pub waiters: u64,
+}
+
+/// What has happened to a cache's calls. Each key of a batch is a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Calls begun.
+    pub calls: u64,
+    /// Calls answered by a fresh copy in this process.
+    pub local_hits: u64,
+    /// Calls answered by a fresh copy in Redis.
+    pub redis_hits: u64,
+    /// Calls answered by another call's load in this process.
+    pub merged: u64,
+    /// Calls answered by a stale copy while it was reloaded.
+    pub stale_while_revalidate: u64,
+    /// Calls answered by a stale copy because the load failed.
+    pub stale_on_error: u64,
+    /// Calls answered by a stale copy because a guard refused the load.
+    pub stale_on_refusal: u64,
+    /// Calls answered by a stale copy after `soft_timeout`.
+    pub stale_on_timeout: u64,
+    /// Calls whose answer, from a copy or a load, was that there is no such thing.
+    pub absent: u64,
+    /// Calls that the filter turned away.
+    pub filtered: u64,
+    /// Calls whose load a guard refused or cut short.
+    pub refused: u64,
+    /// Calls to the origin, background ones included. A batch makes one.
+    pub loads: u64,
+    /// Keys whose load gave an error.
+    pub failed_loads: u64,
+    /// Entries in Redis that did not decode.
+    pub undecodable: u64,
+    /// Keys or values that could not be encoded, or were too large.
+    pub unstorable: u64,
+}
+
+impl Counts {
+    /// The share of calls that a copy in either tier answered without waiting for a load, or
+    /// `None` if there were no calls.
+    pub fn hit_ratio(&self) -> Option<f64> {
+        self.share(self.local_hits + self.redis_hits + self.stale_while_revalidate)
+    }
+
+    /// The share of calls that a fresh copy in this process answered.
+    pub fn local_hit_ratio(&self) -> Option<f64> {
+        self.share(self.local_hits)
+    }
+
+    fn share(&self, part: u64) -> Option<f64> {
+        // A call can begin before the recent time and end within it.
+        (self.calls > 0).then(|| (part as f64 / self.calls as f64).min(1.0))
+    }
+
+    pub(super) fn of(tally: &Tally) -> Self {
+        Self {
+            calls: tally[Event::QuickHit] + tally[Event::Read],
+            local_hits: tally[Event::QuickHit] + tally[Event::LocalHit],
+            redis_hits: tally[Event::RedisHit],
+            merged: tally[Event::Merged],
+            stale_while_revalidate: tally[Event::StaleWhileRevalidate],
+            stale_on_error: tally[Event::StaleOnError],
+            stale_on_refusal: tally[Event::StaleOnRefusal],
+            stale_on_timeout: tally[Event::StaleOnTimeout],
+            absent: tally[Event::Absent],
+            filtered: tally[Event::Filtered],
+            refused: tally[Event::Refused],
+            loads: tally[Event::Load],
+            failed_loads: tally[Event::LoadFailed],
+            undecodable: tally[Event::Undecodable],
+            unstorable: tally[Event::Unstorable],
+        }
+    }
+}
+
+impl LinkSnapshot {
+    pub(super) fn of(link: Option<&Link>) -> Self {
+        let (state, error) = match link.map(Link::health) {
+            None => (LinkState::Unconfigured, None),
+            Some(None) => (LinkState::Connecting, None),
+            Some(Some(Ok(()))) => (LinkState::Up, None),
+            Some(Some(Err(fault))) => (LinkState::Down, Some(fault.to_string())),
+        };
+        Self {
+            state,
+            error,
+            hears_messages: link.is_some_and(Link::hears_messages),
+        }
+    }
+}
+
+/// What can be seen of a cache from outside.
+pub(crate) trait Observed {
+    fn name(&self) -> &str;
+
+    fn counters(&self) -> &Counters;
+
+    fn switch(&self) -> Switch;
+
+    /// Its entries and their weight.
+    fn size(&self) -> (usize, usize);
+
+    /// The paths of those of its local keys that have one of these fingerprints.
+    fn paths(&self, fingerprints: &[u64]) -> Vec<(u64, String)>;
+}
+
+impl Snapshot {
+    /// The cache with this [name](CacheSnapshot::name), if it has been used.
+    pub fn cache(&self, name: &str) -> Option<&CacheSnapshot> {
+        self.caches.iter().find(|cache| cache.name == name)
+    }
+
+    pub(crate) fn take<'a>(
+        namespace: &str,
+        switch: Switch,
+        link: Option<&Link>,
+        observed: impl Iterator<Item = &'a dyn Observed>,
+        mut guards: Vec<Guard>,
+    ) -> Self {
+        let mut observed: Vec<_> = observed.collect();
+        observed.sort_by_key(|cache| cache.name());
+        let (mut caches, mut findings, mut without_redis) = (Vec::new(), Vec::new(), 0);
+        for cache in observed {
+            let counters = cache.counters();
+            let recent = Counts::of(&counters.recent());
+            let extract = counters.ledger.extract();
+            findings.extend(extract.findings(cache.name(), recent.filtered));
+            without_redis += extract.sum(|second| second.without_redis);
+            for guard in extract.guards {
+                if !guards.iter().any(|known| known.same(&guard)) {
+                    guards.push(guard);
+                }
+            }
+
+            let mut hot = extract.reads;
+            let quick = counters.hot();
+            let fingerprints = best(quick.keys().copied(), |key| quick[key]);
+            for (fingerprint, path) in cache.paths(&fingerprints) {
+                *hot.entry(path).or_default() += quick[&fingerprint];
+            }
+            let hot = hot.into_iter().map(|(key, calls)| HotKey { key, calls });
+            let loaded = extract.keys.into_iter().map(|key| LoadedKey {
+                key: key.path,
+                loads: key.loads,
+                waiters: key.waiters,
+            });
+            let (entries, bytes) = cache.size();
+            caches.push(CacheSnapshot {
+                name: cache.name().to_owned(),
+                switch: cache.switch(),
+                entries,
+                bytes,
+                hit_ratio: recent.hit_ratio(),
+                local_hit_ratio: recent.local_hit_ratio(),
+                recent,
+                total: Counts::of(&counters.total()),
+                hottest: best(hot, |key| key.calls),
+                most_loaded: best(loaded, |key| key.loads + key.waiters),
+            });
+        }
+
+        let link = LinkSnapshot::of(link);
+        findings.splice(..0, redis_gone(&link, without_redis));
+        guards.sort_by(|a, b| a.name().cmp(b.name()));
+        Self {
+            namespace: namespace.to_owned(),
+            diagnosis: Diagnosis { findings },
+            switch,
+            link,
+            caches,
+            guards: guards.iter().map(Guard::snapshot).collect(),
+        }
+    }
+}
+
+fn best<T>(items: impl Iterator<Item = T>, score: impl Fn(&T) -> u64) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    items.sort_by_key(|item| Reverse(score(item)));
+    items.truncate(LISTED);
+    items
+}
