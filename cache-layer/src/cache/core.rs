@@ -15,7 +15,7 @@ use super::sync::Mutex;
 use crate::clock::{Clock, Time};
 use crate::key::{Key, KeyId, Path};
 use crate::local::{Entry, Era, Limits, Tier};
-use crate::observe::{Counters, Dial};
+use crate::observe::{Counters, Dial, Held, Lifespan};
 use crate::remote::Release;
 
 /// What was declared about a cache.
@@ -163,6 +163,13 @@ pub(super) trait AnyCore: Any + Send + Sync {
     /// The paths in `cache` of the local keys that have one of these fingerprints.
     fn paths(&self, cache: &str, fingerprints: &[u64]) -> Vec<(u64, String)>;
 
+    fn held(&self, id: KeyId) -> Option<Held>;
+
+    fn is_in_flight(&self, id: KeyId) -> bool;
+
+    /// Frees some of the copies that can never be served again.
+    fn sweep(&self);
+
     fn invalidate(&self, id: KeyId);
 
     /// Fences the flights that hold an invalidated tag. Entries check their own tags.
@@ -198,6 +205,24 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
             ))
         })
         .collect()
+    }
+
+    fn held(&self, id: KeyId) -> Option<Held> {
+        let entry = self.tier.get_by_id(id)?;
+        let lifespan = Lifespan {
+            loaded_at: entry.loaded_at,
+            fresh_until: entry.fresh_until,
+            keep_until: entry.keep_until,
+        };
+        lifespan.held(entry.value.is_none(), self.spec.version, self.clock.now())
+    }
+
+    fn is_in_flight(&self, id: KeyId) -> bool {
+        self.flights.lock().contains_key(&id)
+    }
+
+    fn sweep(&self) {
+        self.tier.sweep(self.clock.now());
     }
 
     fn invalidate(&self, id: KeyId) {

@@ -20,7 +20,7 @@ use crate::Error;
 use crate::guard::Permit;
 use crate::key::{self, Key, Path, View};
 use crate::local::Limits;
-use crate::observe::Switch;
+use crate::observe::{Inspection, Switch};
 use crate::remote::{Change, Target};
 
 const DEFAULT_CAPACITY: usize = 10_000;
@@ -197,6 +197,20 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
     /// As [`Cache::invalidate`].
     pub async fn clear(&self) -> Result<(), Error> {
         Invalidation::new().cache(self).apply().await
+    }
+
+    /// Where a key stands: its text in Redis, which tiers hold it, its age and time left, and
+    /// any lease. Nothing is loaded, stored or counted.
+    ///
+    /// # Errors
+    ///
+    /// If the key cannot be serialised. Redis being down is told in the result.
+    pub async fn inspect<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Inspection, Error>
+    where
+        K: Borrow<Q>,
+    {
+        let path = Path::new(self.text(), key)?;
+        Store::current().inspect(path.as_str()).await
     }
 
     /// Turns this cache off, to local only, or on again, in this process. If the

@@ -5,7 +5,10 @@
 
 mod entry;
 mod queues;
+mod sweep;
 mod tags;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -13,17 +16,21 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
+use papaya::Guard as _;
 use parking_lot::Mutex;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::queues::Limits;
-use self::queues::Queues;
+use self::queues::{Queues, Slot};
 pub(crate) use self::tags::{TagTable, Tags};
 use crate::clock::Time;
 use crate::key::{Key, KeyId, View};
 
 /// Hits are counted up to here, so a hot key's count is only ever read.
 const MOST_HITS: u8 = 3;
+
+/// After a clearing, each new entry sweeps this many places, so that it finds room among the dead.
+const SWEPT_BY_INSERT: usize = 8;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -121,6 +128,12 @@ impl<K: Key, V: Clone> Tier<K, V> {
         Some(entry)
     }
 
+    /// [`Tier::get`], for a key that is known only by its text.
+    pub(crate) fn get_by_id(&self, id: KeyId) -> Option<Entry<V>> {
+        let key = self.queues.lock().key(id)?.clone();
+        self.get(&key)
+    }
+
     /// Stands for a key, borrowed or owned, where there is no time to copy it.
     pub(crate) fn fingerprint(&self, key: &impl Hash) -> u64 {
         self.fingerprints.hash_one(key)
@@ -158,29 +171,55 @@ impl<K: Key, V: Clone> Tier<K, V> {
         era: Era,
         weight: usize,
     ) {
-        let mut queues = self.queues.lock();
-        let cells = self.cells.pin();
-        let hits = cells.get(key).map_or(0, |cell| cell.hits.load(Relaxed));
-        if let Some(displaced) = queues.admit(id, key, weight) {
-            cells.remove(&displaced);
-        }
-        cells.insert(
-            key.clone(),
-            Cell {
+        let owned = key.clone();
+        self.write(|queues| {
+            if queues.unswept > 0 {
+                self.sweep_places(queues, SWEPT_BY_INSERT, Time::LONG_AGO);
+            }
+            let cells = self.cells.pin();
+            let hits = cells.get(key).map_or(0, |cell| cell.hits.load(Relaxed));
+            if let Some(displaced) = queues.admit(id, key, weight) {
+                cells.remove(&displaced);
+            }
+            let cell = Cell {
                 serve_until,
                 era: era.0.into(),
                 hits: hits.into(),
                 entry,
-            },
-        );
-        self.evict(&mut queues);
+            };
+            cells.insert(owned, cell);
+            self.evict(queues);
+        });
     }
 
     pub(crate) fn remove(&self, id: KeyId) {
+        self.remove_if(id, |_| true);
+    }
+
+    fn remove_if(&self, id: KeyId, condition: impl FnOnce(&Slot<K>) -> bool) {
+        self.write(|queues| {
+            if queues.slot(id).is_some_and(|slot| condition(slot))
+                && let Some(key) = queues.remove(id)
+            {
+                self.cells.pin().remove(&key);
+            }
+        });
+    }
+
+    fn write(&self, change: impl FnOnce(&mut Queues<K>)) {
         let mut queues = self.queues.lock();
-        if let Some(key) = queues.remove(id) {
-            self.cells.pin().remove(&key);
+        change(&mut queues);
+        let has_shed = std::mem::take(&mut queues.has_shed);
+        drop(queues);
+        if has_shed {
+            self.flush();
         }
+    }
+
+    /// The map frees what a thread has removed in batches of 32 or more, whatever they weigh.
+    /// This ends the batch early, at the cost of a system call.
+    fn flush(&self) {
+        self.cells.guard().flush();
     }
 
     /// Marks the entry for [`Tier::remove_outdated`]. A replacement does not inherit the mark.
@@ -191,14 +230,7 @@ impl<K: Key, V: Clone> Tier<K, V> {
     }
 
     pub(crate) fn remove_outdated(&self, id: KeyId) {
-        if self
-            .queues
-            .lock()
-            .slot(id)
-            .is_some_and(|slot| slot.outdated)
-        {
-            self.remove(id);
-        }
+        self.remove_if(id, |slot| slot.outdated);
     }
 
     /// Whether the entry may be reloaded in the background.
@@ -218,9 +250,10 @@ impl<K: Key, V: Clone> Tier<K, V> {
     }
 
     pub(crate) fn set_capacity(&self, entries: usize) {
-        let mut queues = self.queues.lock();
-        queues.limits.entries = entries;
-        self.evict(&mut queues);
+        self.write(|queues| {
+            queues.limits.entries = entries;
+            self.evict(queues);
+        });
     }
 
     pub(crate) fn era(&self) -> Era {
@@ -233,9 +266,10 @@ impl<K: Key, V: Clone> Tier<K, V> {
         self.era.fetch_add(1, SeqCst);
     }
 
-    /// Invalidates every entry. Their memory is reused as new entries arrive.
+    /// Invalidates every entry. New entries and the next sweep free their memory.
     pub(crate) fn clear(&self) {
-        let _queues = self.queues.lock();
+        let mut queues = self.queues.lock();
+        queues.begin_sweep();
         // In this order, whoever sees the new era also sees that it is a clearing.
         let era = self.era.load(SeqCst) + 1;
         self.cleared.store(era, SeqCst);

@@ -11,6 +11,9 @@ use foldhash::{HashMap, HashSet};
 use crate::clock::Time;
 use crate::key::KeyId;
 
+/// An entry of this weight is worth freeing at once.
+const HEAVY: usize = 32 << 10;
+
 /// How much a tier holds. It evicts until it is within both.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -42,8 +45,14 @@ pub(super) struct Queues<K> {
     small: VecDeque<(KeyId, u32)>,
     main: VecDeque<(KeyId, u32)>,
     in_small: usize,
-    weight: usize,
+    weight: u128,
     last_ticket: u32,
+    /// The next place to sweep, counting through the small queue and then the main one.
+    cursor: usize,
+    /// How many more places must be swept to be past all that were there at the last clearing.
+    pub(super) unswept: usize,
+    /// A heavy entry has gone since this was last reset.
+    pub(super) has_shed: bool,
     /// Keys lately evicted from the small queue. One that returns goes straight to the main one.
     ghosts: HashSet<u64>,
     ghost_order: VecDeque<u64>,
@@ -59,13 +68,27 @@ impl<K: Clone + Eq> Queues<K> {
             in_small: 0,
             weight: 0,
             last_ticket: 0,
+            cursor: 0,
+            unswept: 0,
+            has_shed: false,
             ghosts: HashSet::default(),
             ghost_order: VecDeque::new(),
         }
     }
 
     pub(super) fn size(&self) -> (usize, usize) {
-        (self.slots.len(), self.weight)
+        (
+            self.slots.len(),
+            self.weight.try_into().unwrap_or(usize::MAX),
+        )
+    }
+
+    pub(super) fn places(&self) -> usize {
+        self.small.len() + self.main.len()
+    }
+
+    pub(super) fn key(&self, id: KeyId) -> Option<&K> {
+        self.slots.get(&id).map(|slot| &slot.key)
     }
 
     pub(super) fn slot(&mut self, id: KeyId) -> Option<&mut Slot<K>> {
@@ -75,12 +98,14 @@ impl<K: Clone + Eq> Queues<K> {
     /// Gives the key a place, or leaves it the one it has. Returns another key that had the same
     /// text, which must go because messages could no longer reach it.
     pub(super) fn admit(&mut self, id: KeyId, key: &K, weight: usize) -> Option<K> {
+        // This is the user's code, so it runs before any count has changed.
+        let owned = key.clone();
         let (ticket, queue) = match self.slots.get(&id) {
             Some(slot) => (slot.ticket, slot.queue),
             None => self.enqueue(id),
         };
         let slot = Slot {
-            key: key.clone(),
+            key: owned,
             weight,
             ticket,
             queue,
@@ -88,14 +113,14 @@ impl<K: Clone + Eq> Queues<K> {
             failures: 0,
             retry_at: Time::LONG_AGO,
         };
-        self.weight = self.weight.saturating_add(weight);
+        self.weight += weight as u128;
         let old = self.slots.insert(id, slot)?;
-        self.weight = self.weight.saturating_sub(old.weight);
+        self.shed(old.weight);
         (old.key != *key).then_some(old.key)
     }
 
     fn enqueue(&mut self, id: KeyId) -> (u32, Queue) {
-        if self.small.len() + self.main.len() > self.slots.len() * 2 + 64 {
+        if self.places() > self.slots.len() * 2 + 64 {
             let is_current = |(id, ticket): &(KeyId, u32)| {
                 self.slots
                     .get(id)
@@ -103,6 +128,10 @@ impl<K: Clone + Eq> Queues<K> {
             };
             self.small.retain(is_current);
             self.main.retain(is_current);
+            // The places have moved, so a sweep that is under way starts again.
+            if self.unswept > 0 {
+                self.begin_sweep();
+            }
         }
         self.last_ticket = self.last_ticket.wrapping_add(1);
         let place = (id, self.last_ticket);
@@ -118,9 +147,31 @@ impl<K: Clone + Eq> Queues<K> {
 
     pub(super) fn remove(&mut self, id: KeyId) -> Option<K> {
         let slot = self.slots.remove(&id)?;
-        self.weight = self.weight.saturating_sub(slot.weight);
+        self.shed(slot.weight);
         self.in_small -= usize::from(slot.queue == Queue::Small);
         Some(slot.key)
+    }
+
+    fn shed(&mut self, weight: usize) {
+        self.weight -= weight as u128;
+        self.has_shed |= weight >= HEAVY;
+    }
+
+    pub(super) fn begin_sweep(&mut self) {
+        // Twice, because keys that arrive meanwhile push the main queue's places further back.
+        (self.cursor, self.unswept) = (0, self.places() * 2);
+    }
+
+    /// Looks at the next place, and takes its key out if that is dead.
+    pub(super) fn sweep(&mut self, is_dead: impl Fn(&K) -> bool) -> Option<K> {
+        self.unswept = self.unswept.saturating_sub(1);
+        let place = self.cursor.checked_rem(self.places())?;
+        self.cursor = place + 1;
+        let (id, _) = match place.checked_sub(self.small.len()) {
+            None => self.small[place],
+            Some(place) => self.main[place],
+        };
+        is_dead(self.key(id)?).then(|| self.remove(id))?
     }
 
     /// The next key to go, while the tier is over a limit. `spend_hit` says whether a key has
@@ -128,7 +179,7 @@ impl<K: Clone + Eq> Queues<K> {
     pub(super) fn evict(&mut self, spend_hit: impl Fn(&K) -> bool) -> Option<K> {
         // Readers can earn rounds as fast as they are spent, so there is a limit to them.
         let mut rounds = self.slots.len().saturating_mul(4);
-        while self.slots.len() > self.limits.entries || self.weight > self.limits.bytes {
+        while self.slots.len() > self.limits.entries || self.weight > self.limits.bytes as u128 {
             let from_small =
                 self.in_small > (self.slots.len() / 10).max(1) || self.in_small == self.slots.len();
             let (id, ticket) = if from_small {
@@ -161,5 +212,20 @@ impl<K: Clone + Eq> Queues<K> {
         for ghost in self.ghost_order.drain(..excess) {
             self.ghosts.remove(&ghost);
         }
+    }
+}
+
+#[cfg(test)]
+impl<K> Queues<K> {
+    /// Asserts that the sums are right and the tables bounded, for a capacity of up to 100.
+    pub(super) fn check(&self) {
+        let slots = || self.slots.values();
+        assert!(self.slots.len() <= self.limits.entries);
+        assert!(self.weight <= self.limits.bytes as u128);
+        assert_eq!(self.weight, slots().map(|slot| slot.weight as u128).sum());
+        let in_small = slots().filter(|slot| slot.queue == Queue::Small);
+        assert_eq!(self.in_small, in_small.count());
+        assert!(self.small.len() + self.main.len() <= 2 * 100 + 65);
+        assert!(self.ghosts.len() <= self.ghost_order.len() && self.ghost_order.len() <= 50);
     }
 }

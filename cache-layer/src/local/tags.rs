@@ -86,3 +86,32 @@ impl TagTable {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invalidating_ends_earlier_holds_and_not_later_ones() {
+        let (table, texts) = (TagTable::default(), ["a".to_owned(), "b".to_owned()]);
+        let (both, other) = (table.hold(&texts), table.hold(&texts[1..]));
+        table.invalidate("a");
+        let later = table.hold(&texts);
+        assert_eq!(
+            [both, other, later].map(|tags| tags.are_live()),
+            [false, true, true]
+        );
+    }
+
+    #[test]
+    fn tags_that_nothing_holds_are_forgotten_and_held_ones_are_not() {
+        let table = TagTable::default();
+        let held = table.hold(&["held".to_owned()]);
+        for tag in 0..10_000 {
+            table.hold(&[tag.to_string()]);
+            assert!(table.0.lock().tags.len() <= 66);
+        }
+        table.invalidate("held");
+        assert!(!held.are_live());
+    }
+}

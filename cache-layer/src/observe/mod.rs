@@ -15,6 +15,7 @@
 
 mod counters;
 mod diagnosis;
+mod inspection;
 mod ledger;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
@@ -25,6 +26,8 @@ mod window;
 
 pub(crate) use self::counters::{Counters, Event};
 pub use self::diagnosis::{Diagnosis, Finding, Trouble};
+pub(crate) use self::inspection::Lifespan;
+pub use self::inspection::{Held, Inspection, Lease};
 pub(crate) use self::ledger::{Cause, Ledger};
 #[cfg(feature = "metrics")]
 pub use self::metrics::publish_metrics;
@@ -34,3 +37,7 @@ pub use self::snapshot::{
 };
 pub(crate) use self::switch::Dial;
 pub use self::switch::Switch;
+
+#[cfg(all(doctest, feature = "metrics"))]
+#[doc = include_str!("../../../docs/operating.md")]
+struct Manual;

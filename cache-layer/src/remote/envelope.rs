@@ -117,6 +117,7 @@ impl Record {
 pub(crate) struct Envelope {
     /// The token of the lease, which may have run out.
     pub(crate) lease: Option<String>,
+    pub(crate) lease_ends: Option<Time>,
     pub(crate) stamp: Stamp,
     pub(crate) record: Option<Record>,
     /// There were bytes, but malformed or of a later format.
@@ -138,11 +139,17 @@ impl Envelope {
         };
         let line = str::from_utf8(&bytes[..line_end]).unwrap_or_default();
         let lease = line.split(' ').nth(1).map(str::to_owned);
+        let millis = line
+            .split(' ')
+            .nth(2)
+            .and_then(|ends| ends.parse::<i64>().ok());
+        let lease_ends = millis.map(|millis| offset.to_local(Moment(millis.saturating_mul(1000))));
         let start = line_end + 1;
         let stamp = Stamp(bytes[start..].iter().take(STAMP_LEN).copied().collect());
         let record = Record::decode(bytes, start, offset);
         Self {
             lease,
+            lease_ends,
             is_junk: record.is_none() && !stamp.0.is_empty(),
             stamp,
             record,

@@ -3,9 +3,11 @@
 mod background;
 mod builder;
 mod changes;
+mod inspect;
 mod operate;
 mod settling;
 mod share;
+mod sweeper;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -160,6 +162,7 @@ impl Store {
         });
         #[cfg(feature = "metrics")]
         crate::observe::metrics::watch_store(WeakStore(Arc::downgrade(&inner)));
+        sweeper::watch(&inner);
         Self(inner)
     }
 

@@ -1,0 +1,40 @@
+//! Frees dead entries, which in a cache that has gone quiet no new entry would displace.
+//!
+//! One thread serves every store, since a store has no runtime of its own.
+
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Inner;
+use crate::cache::core::AnyCore;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Each round drops the stores that are gone.
+static STORES: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
+
+pub(super) fn watch(store: &Arc<Inner>) {
+    static STARTED: Once = Once::new();
+    STORES.lock().push(Arc::downgrade(store));
+    STARTED.call_once(|| {
+        let thread = std::thread::Builder::new().name("cache-sweeper".to_owned());
+        if let Err(error) = thread.spawn(run) {
+            tracing::warn!("dead entries stay in memory until they are displaced: {error}");
+        }
+    });
+}
+
+fn run() {
+    loop {
+        std::thread::sleep(PERIOD);
+        let mut stores = STORES.lock();
+        stores.retain(|store| store.strong_count() > 0);
+        let round = stores.clone();
+        drop(stores);
+        for store in round.iter().filter_map(Weak::upgrade) {
+            store.for_each_core(AnyCore::sweep);
+        }
+    }
+}

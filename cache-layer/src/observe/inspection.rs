@@ -1,0 +1,73 @@
+//! One key's state as plain data.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Time;
+
+/// Where one key stands. [`Cache::inspect`](crate::Cache::inspect) gives one. It holds no value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Its key in Redis, such as `shop:product:88001`.
+    pub redis_key: String,
+    /// The copy in this process.
+    pub local: Option<Held>,
+    /// The entry in Redis. One that has tags is shown even if a tag has been invalidated since,
+    /// because the entry does not name them.
+    pub redis: Option<Held>,
+    /// The lease of a load in any process.
+    pub lease: Option<Lease>,
+    /// Whether calls in this process are fetching or loading it now.
+    pub is_in_flight: bool,
+    /// Why Redis could not be asked. `redis` and `lease` are then unknown.
+    pub redis_error: Option<String>,
+}
+
+/// What one tier holds for a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Held {
+    /// It says that there is no such thing.
+    pub is_absent: bool,
+    /// The `version` that it was written under.
+    pub version: u32,
+    /// How long ago it was loaded from the origin.
+    pub age: Duration,
+    /// How much longer it is fresh: zero if it is stale, and `None` for ever.
+    pub fresh_for: Option<Duration>,
+    /// How much longer it can be served at all, if only as stale. `None` is for ever.
+    pub kept_for: Option<Duration>,
+}
+
+/// The right of one load to store a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lease {
+    /// Random, and new with each load.
+    pub token: String,
+    /// How long it lasts unless its holder renews it.
+    pub left: Duration,
+}
+
+/// The times of an entry in either tier.
+pub(crate) struct Lifespan {
+    pub(crate) loaded_at: Time,
+    pub(crate) fresh_until: Time,
+    pub(crate) keep_until: Time,
+}
+
+impl Lifespan {
+    /// `None` if the entry is past all use.
+    pub(crate) fn held(&self, is_absent: bool, version: u32, now: Time) -> Option<Held> {
+        let left = |end: Time| (end != Time::NEVER).then(|| end.since(now));
+        (now < self.keep_until).then(|| Held {
+            is_absent,
+            version,
+            age: now.since(self.loaded_at),
+            fresh_for: left(self.fresh_until),
+            kept_for: left(self.keep_until),
+        })
+    }
+}

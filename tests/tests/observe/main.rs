@@ -1,0 +1,10 @@
+//! What an operator can see and do: snapshots, the diagnosis, metrics, traces and the switch.
+
+mod diagnosis;
+mod inspection;
+mod metrics;
+mod runbook;
+mod snapshot;
+mod support;
+mod switch;
+mod traces;
