@@ -1,1 +1,3 @@
-//! The shop: a small service that uses every protection of `cache-layer`.
+//! A small shop that shows how to use `cache-layer`. Start with [`shop::catalog`].
+
+pub mod shop;

@@ -1,0 +1,82 @@
+//! The three ways to cache, and the settings that a drill gives them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Way {
+    CacheAside,
+    SetNx,
+    CacheLayer,
+}
+
+impl Way {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::CacheAside => "cache-aside",
+            Self::SetNx => "SET NX lock",
+            Self::CacheLayer => "cache-layer",
+        }
+    }
+}
+
+/// What every way is given.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// Ids `1..=products` exist.
+    pub(crate) products: u32,
+    /// Every process reads ids `1..=warm` before the traffic starts.
+    pub(crate) warm: u32,
+    /// The life of id 1, where it differs from the others'.
+    pub(crate) first_ttl: Option<Duration>,
+    pub(crate) ttl: Duration,
+    pub(crate) null_ttl: Duration,
+    pub(crate) redis_timeout: Duration,
+    /// A client gives up after this long, and its request is dropped, as axum drops a handler.
+    pub(crate) client_timeout: Duration,
+    pub(crate) options: Options,
+}
+
+impl Settings {
+    pub(crate) fn new(products: u32, warm: u32) -> Self {
+        Self {
+            products,
+            warm,
+            first_ttl: None,
+            ttl: Duration::from_secs(3600),
+            null_ttl: Duration::from_secs(60),
+            redis_timeout: Duration::from_millis(250),
+            client_timeout: Duration::from_secs(1),
+            options: Options::default(),
+        }
+    }
+
+    pub(crate) fn ttl_of(&self, id: u64) -> Duration {
+        self.first_ttl.filter(|_| id == 1).unwrap_or(self.ttl)
+    }
+}
+
+/// What only the library has.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Options {
+    pub(crate) jitter: Duration,
+    pub(crate) stale_if_error: Duration,
+    pub(crate) local_ttl: Option<Duration>,
+    /// The filter's false-positive rate.
+    pub(crate) filter: Option<f64>,
+    pub(crate) guard: Option<Limits>,
+}
+
+/// One process's guard.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub(crate) rate: u32,
+    pub(crate) burst: u32,
+    pub(crate) concurrent: usize,
+    pub(crate) max_wait: Duration,
+    pub(crate) timeout: Duration,
+    pub(crate) open_for: Duration,
+    pub(crate) recovery: Duration,
+}

@@ -1,0 +1,105 @@
+//! Cached reads of the products, and the writes that keep them true.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use cache_layer::{Cache, Filter, Invalidation, Policy, cached};
+use sqlx::{SqlitePool, SqliteTransaction};
+
+use super::db::{self, NewProduct, Product};
+use super::{DB, ShopError};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Named, so that writes can invalidate it. In Redis its keys are `shop:product:ID`.
+static PRODUCTS: Cache<u64, Option<Product>> = Cache::new("product");
+
+/// Products that were loaded together expire apart, and outlast a day without the database.
+const PRODUCT_POLICY: Policy = Policy::new(HOUR)
+    .jitter(Duration::from_secs(600))
+    .stale_if_error(Duration::from_secs(24 * 3600));
+
+/// One product. However many processes and callers want it, one of them loads it.
+#[cached(
+    policy = PRODUCT_POLICY,
+    cache = PRODUCTS,
+    guard = DB,
+    failure = ShopError::is_database,
+    validate = id > 0,
+    skip(db)
+)]
+pub async fn product(db: &SqlitePool, id: u64) -> Result<Option<Product>, ShopError> {
+    Ok(db::product(db, id).await?)
+}
+
+/// Many products. It shares its entries with [`product`], and queries only for those not cached.
+#[cached(
+    policy = PRODUCT_POLICY,
+    cache = PRODUCTS,
+    guard = DB,
+    failure = ShopError::is_database,
+    batch = ids,
+    skip(db)
+)]
+pub async fn products(db: &SqlitePool, ids: Vec<u64>) -> Result<HashMap<u64, Product>, ShopError> {
+    Ok(db::products(db, &ids).await?)
+}
+
+/// A category's cheapest products. The tag lets a write drop the lists of every `limit` at once.
+#[cached(
+    ttl = "5m",
+    refresh_ahead = "30s",
+    tags = ["category:{category}"],
+    guard = DB,
+    failure = ShopError::is_database,
+    skip(db)
+)]
+pub async fn cheapest(
+    db: &SqlitePool,
+    category: &str,
+    limit: u8,
+) -> Result<Vec<Product>, ShopError> {
+    Ok(db::cheapest(db, category, limit).await?)
+}
+
+/// Adds a product.
+pub async fn add(db: &SqlitePool, new: &NewProduct) -> Result<Product, ShopError> {
+    let mut transaction = db.begin().await?;
+    let product = db::insert(&mut *transaction, new).await?;
+    commit(transaction, product).await
+}
+
+/// Changes a product's price.
+pub async fn set_price(db: &SqlitePool, id: u64, cents: u32) -> Result<Product, ShopError> {
+    let mut transaction = db.begin().await?;
+    let product = db::set_price(&mut *transaction, id, cents).await?;
+    commit(transaction, product.ok_or(ShopError::NotFound)?).await
+}
+
+/// Commits and then invalidates, even if the request is cancelled in between. For a new product
+/// the same step ends its cached absence and adds it to the filter.
+async fn commit(
+    transaction: SqliteTransaction<'static>,
+    product: Product,
+) -> Result<Product, ShopError> {
+    let (committed, invalidated) = Invalidation::new()
+        .key(&PRODUCTS, &product.id)
+        .tag(format!("category:{}", product.category))
+        .after(transaction.commit())
+        .await;
+    committed?;
+    if let Err(error) = invalidated {
+        tracing::warn!(%error, "other processes will hear of this write when Redis is back");
+    }
+    Ok(product)
+}
+
+/// Keeps a filter of the ids that exist, so that requests for others reach neither Redis nor the
+/// database. Every process runs this, and one of them does each build.
+pub async fn maintain_filter(db: SqlitePool) -> Result<Infallible, cache_layer::Error> {
+    let filter = Filter::new(100_000, 0.01);
+    PRODUCTS
+        .maintain_filter(filter, HOUR, || db::ids(&db))
+        .await
+}
