@@ -46,7 +46,7 @@ impl<K: Key, V: Value> Request<K, V> {
         load: L,
     ) -> Reply<V, O::Error>
     where
-        O: Origin<V, Error: Send> + Send + 'static,
+        O: Origin<V> + Send + 'static,
         L: FnOnce(Option<Arc<Entry<V>>>) -> F + Send + 'static,
         F: Future<Output = O::Output> + Send + 'static,
     {
