@@ -1,9 +1,11 @@
 //! Values to and from MessagePack.
 
+mod nils;
 mod options;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::ser::Error as _;
 
 use crate::remote::Content;
 
@@ -56,23 +58,41 @@ fn encode<V: Storable>(value: &V) -> Result<Content, rmp_serde::encode::Error> {
             .with_struct_map()
             .with_human_readable(),
     )?;
-    Ok(match (bytes == NIL).then(|| options::peel(value).somes()) {
-        Some(somes @ 1..) => Content::Wrapped(somes),
-        _ => Content::Value(bytes),
-    })
+    if bytes == NIL
+        && let somes @ 1.. = options::peel(value).somes()
+    {
+        return Ok(Content::Wrapped(somes));
+    }
+    // Deeper in, a `Some(None)` comes back as `None` unless the type has its own way to read it.
+    if bytes.contains(&NIL[0])
+        && let hidden @ 1.. = nils::hidden(value)
+        && read::<V>(&bytes).is_none_or(|copy| nils::hidden(&copy) != hidden)
+    {
+        return Err(rmp_serde::encode::Error::custom(
+            "it holds a `Some(None)`, `Some(())` or `Some(Value::Null)`, which would come back as `None`",
+        ));
+    }
+    Ok(Content::Value(bytes))
 }
 
 fn decode<V: Storable>(content: &Content) -> Option<V> {
     match content {
         Content::Value(bytes) => {
-            let mut deserializer =
-                rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
-            deserializer.set_max_depth(DEEPEST);
-            V::deserialize(&mut deserializer).ok()
+            // The decoder does not count the depth of enums, except when it skips them.
+            if bytes.len() > DEEPEST {
+                read::<IgnoredAny>(bytes)?;
+            }
+            read(bytes)
         }
         Content::Wrapped(somes) => options::wrap(*somes),
         Content::Tombstone | Content::Absent => None,
     }
+}
+
+fn read<V: DeserializeOwned>(bytes: &[u8]) -> Option<V> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
+    deserializer.set_max_depth(DEEPEST);
+    V::deserialize(&mut deserializer).ok()
 }
 
 impl<V> Clone for Codec<V> {
@@ -82,3 +102,22 @@ impl<V> Clone for Codec<V> {
 }
 
 impl<V> Copy for Codec<V> {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
+    enum Chain {
+        Link(Box<Chain>),
+        End,
+    }
+
+    #[test]
+    fn enums_nested_without_end_are_a_miss_and_not_a_stack_overflow() {
+        let chain =
+            |links| Content::Value([b"\x81\xa4Link".repeat(links), b"\xa3End".into()].concat());
+        assert!(decode::<Chain>(&chain(100)).is_some());
+        assert_eq!(decode::<Chain>(&chain(1_000_000)), None);
+    }
+}
