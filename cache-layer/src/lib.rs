@@ -23,7 +23,7 @@ pub use cache::{
     with_status,
 };
 pub use cache::{Filter, FilterStatus, WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState};
-/// Caches an async function.
+#[doc = include_str!("cached.md")]
 pub use cache_macros::cached;
 pub use error::{Error, ErrorKind};
 pub use guard::{

@@ -1,13 +1,15 @@
 //! The function under the attribute.
 
 use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Block, Error, Expr, FnArg, GenericArgument, Ident, ItemFn, Pat, PatIdent, PathArguments,
-    ReceiverKind, Result, ReturnType, Stmt, Type, TypeParamBound, parse_quote,
+    Block, Error, FnArg, Ident, ItemFn, Pat, PatIdent, ReceiverKind, Result, ReturnType, Stmt,
+    Type, parse_quote,
 };
 
-use crate::mentions::mentions;
+use crate::desugared::{self, Wrapper};
+use crate::fragments::{bare_type, protect};
 
 pub(crate) struct Function {
     pub(crate) item: ItemFn,
@@ -18,8 +20,8 @@ pub(crate) struct Function {
     /// Statements that bind the arguments, which must come before anything else.
     pub(crate) prelude: Vec<Stmt>,
     pub(crate) body: Block,
-    /// `#[async_trait]` has been here: the function is not `async`, and returns a boxed future.
-    pub(crate) is_boxed: bool,
+    /// How a function that is not `async` makes its future.
+    pub(crate) wrapper: Option<Wrapper>,
 }
 
 /// One variable that the signature binds.
@@ -41,9 +43,53 @@ pub(crate) enum Passing {
     Static,
 }
 
+/// The shortest lifetime that a type spells out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Borrows {
+    Nothing,
+    Static,
+    Briefly,
+}
+
+impl Borrows {
+    pub(crate) fn of(ty: &Type) -> Self {
+        let mut borrows = Self::Nothing;
+        borrows.visit_type_mut(&mut ty.clone());
+        borrows
+    }
+}
+
+impl VisitMut for Borrows {
+    fn visit_lifetime_mut(&mut self, lifetime: &mut syn::Lifetime) {
+        let found = if lifetime.ident == "static" {
+            Self::Static
+        } else {
+            Self::Briefly
+        };
+        *self = found.max(*self);
+    }
+
+    fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
+        if reference.lifetime.is_none() {
+            *self = Self::Briefly;
+        }
+        visit_mut::visit_type_reference_mut(self, reference);
+    }
+}
+
 impl Argument {
     pub(crate) fn is_self(&self) -> bool {
         self.name == "self"
+    }
+
+    /// Whether all that it borrows is `'static`, as in `Option<&'static str>`. A background load
+    /// can keep it as it is, and the body may count on that lifetime.
+    pub(crate) fn is_static(&self) -> bool {
+        self.passing == Passing::Static
+            || self
+                .ty
+                .as_ref()
+                .is_some_and(|ty| Borrows::of(ty) == Borrows::Static)
     }
 }
 
@@ -60,34 +106,34 @@ impl Function {
             ReturnType::Type(_, ty) => (**ty).clone(),
         };
         let mut arguments: Vec<_> = item.sig.inputs.iter().flat_map(arguments_of).collect();
+        let block: Block = syn::parse2(protect(item.block.to_token_stream()))?;
         if item.sig.asyncness.is_some() {
-            let body = (*item.block).clone();
             return Ok(Self {
                 item,
                 output: declared,
                 arguments,
                 prelude: Vec::new(),
-                body,
-                is_boxed: false,
+                body: block,
+                wrapper: None,
             });
         }
 
-        let (output, mut body) = future_output(&declared)
-            .zip(boxed_body(&item.block))
+        let (output, (wrapper, mut body)) = desugared::output(&declared)
+            .zip(desugared::body(&block))
             .ok_or_else(|| {
                 Error::new_spanned(
                     item.sig.fn_token,
                     "`#[cached]` needs an async function; write `async fn`",
                 )
             })?;
-        let prelude = take_bindings(&mut body, &mut arguments);
+        let prelude = desugared::take_patterns(&mut body, &mut arguments);
         Ok(Self {
             item,
             output,
             arguments,
             prelude,
             body,
-            is_boxed: true,
+            wrapper: Some(wrapper),
         })
     }
 
@@ -122,8 +168,7 @@ fn arguments_of(input: &FnArg) -> Vec<Argument> {
 }
 
 fn passing(ty: &Type) -> Passing {
-    match ty {
-        Type::Group(group) => passing(&group.elem),
+    match bare_type(ty) {
         Type::Reference(reference) if reference.mutability.is_some() => Passing::Exclusive,
         Type::Reference(reference)
             if reference
@@ -138,21 +183,18 @@ fn passing(ty: &Type) -> Passing {
     }
 }
 
-fn bindings(pattern: &Pat, ty: Option<&Type>) -> Vec<Argument> {
+/// A unit struct looks like a variable, and is taken for one: at worst it must be skipped by name.
+pub(crate) fn bindings(pattern: &Pat, ty: Option<&Type>) -> Vec<Argument> {
     struct Bindings(Vec<Argument>);
 
     impl VisitMut for Bindings {
         fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
-            // A capital marks a unit struct or a constant, which binds nothing.
-            if !binding.ident.to_string().starts_with(char::is_uppercase) {
-                let is_mut = binding.mutability.is_some() && binding.by_ref.is_none();
-                self.0.push(Argument {
-                    name: binding.ident.clone(),
-                    is_mut,
-                    passing: Passing::Value,
-                    ty: None,
-                });
-            }
+            self.0.push(Argument {
+                name: binding.ident.clone(),
+                is_mut: binding.mutability.is_some() && binding.by_ref.is_none(),
+                passing: Passing::Value,
+                ty: None,
+            });
             visit_mut::visit_pat_ident_mut(self, binding);
         }
     }
@@ -165,63 +207,4 @@ fn bindings(pattern: &Pat, ty: Option<&Type>) -> Vec<Argument> {
         (whole.passing, whole.ty) = (passing(ty), Some(ty.clone()));
     }
     found.0
-}
-
-/// The `T` of `Pin<Box<dyn Future<Output = T>>>`.
-fn future_output(ty: &Type) -> Option<Type> {
-    let path = match ty {
-        Type::Path(ty) => &ty.path,
-        Type::TraitObject(object) => object.bounds.iter().find_map(|bound| match bound {
-            TypeParamBound::Trait(bound) => Some(&bound.path),
-            _ => None,
-        })?,
-        _ => return None,
-    };
-    let PathArguments::AngleBracketed(generics) = &path.segments.last()?.arguments else {
-        return None;
-    };
-    generics.args.iter().find_map(|argument| match argument {
-        GenericArgument::AssocType(output) if output.ident == "Output" => Some(output.ty.clone()),
-        GenericArgument::Type(inner) => future_output(inner),
-        _ => None,
-    })
-}
-
-/// The `body` of `{ Box::pin(async move { body }) }`.
-fn boxed_body(block: &Block) -> Option<Block> {
-    let [Stmt::Expr(Expr::Call(call), None)] = &block.stmts[..] else {
-        return None;
-    };
-    match call.args.first()? {
-        Expr::Async(future) if call.args.len() == 1 => Some(future.block.clone()),
-        _ => None,
-    }
-}
-
-/// `#[async_trait]` renames each pattern to `__argN` and binds it in the body.
-/// The patterns move to the prelude, so that options can name their variables.
-fn take_bindings(body: &mut Block, arguments: &mut Vec<Argument>) -> Vec<Stmt> {
-    let mut prelude = Vec::new();
-    body.stmts.retain(|statement| {
-        let Stmt::Local(local) = statement else {
-            return true;
-        };
-        let Some(init) = &local.init else { return true };
-        let is_source =
-            |argument: &Argument| is_renamed(argument) && mentions(&init.expr, &argument.name);
-        let Some(index) = arguments.iter().position(is_source) else {
-            return true;
-        };
-        let bound = bindings(&local.pat, arguments[index].ty.as_ref());
-        arguments.splice(index..=index, bound);
-        prelude.push(statement.clone());
-        false
-    });
-    // What is still called `__argN` was `_`, and nothing can depend on it.
-    arguments.retain(|argument| !is_renamed(argument));
-    prelude
-}
-
-fn is_renamed(argument: &Argument) -> bool {
-    argument.name.to_string().starts_with("__arg")
 }

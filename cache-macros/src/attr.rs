@@ -6,9 +6,11 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{
-    Error, Expr, ExprLit, Ident, Lit, LitBool, LitStr, Path, Result, Token, bracketed,
+    Error, Expr, ExprClosure, ExprLit, Ident, Lit, LitBool, LitStr, Path, Result, Token, bracketed,
     parenthesized,
 };
+
+use crate::fragments::bare;
 
 /// The options that a `Policy` also holds, other than `ttl` and `lock`. Each is a method of it.
 const TIMINGS: &[&str] = &[
@@ -72,7 +74,7 @@ pub(crate) struct Options {
 pub(crate) enum Ttl {
     Fixed(Timing),
     /// A closure from the value to a duration.
-    Computed(Expr),
+    Computed(Box<ExprClosure>),
 }
 
 pub(crate) enum Timing {
@@ -149,8 +151,8 @@ impl Options {
         }
         match text.as_str() {
             "ttl" => {
-                self.ttl = Some(match input.parse()? {
-                    closure @ Expr::Closure(_) => Ttl::Computed(closure),
+                self.ttl = Some(match bare(&input.parse()?) {
+                    Expr::Closure(closure) => Ttl::Computed(Box::new(closure.clone())),
                     expr => Ttl::Fixed(timing(expr)?),
                 });
             }
@@ -173,7 +175,7 @@ impl Options {
             "background" => self.inline = !input.parse::<LitBool>()?.value,
             "crate" if input.peek(LitStr) => self.library = Some(input.parse::<LitStr>()?.parse()?),
             "crate" => self.library = Some(input.parse()?),
-            _ => self.timings.push((name, timing(input.parse()?)?)),
+            _ => self.timings.push((name, timing(&input.parse()?)?)),
         }
         Ok(())
     }
@@ -213,20 +215,19 @@ fn unknown(name: &Ident) -> Error {
 }
 
 fn is_word(expr: &Expr, word: &str) -> bool {
-    matches!(expr, Expr::Path(path) if path.path.is_ident(word))
+    matches!(bare(expr), Expr::Path(path) if path.path.is_ident(word))
 }
 
-fn timing(expr: Expr) -> Result<Timing> {
+fn timing(expr: &Expr) -> Result<Timing> {
     let invalid = |why: &dyn std::fmt::Display| {
         Error::new_spanned(
-            &expr,
+            expr,
             format!(
                 r#"not a duration ({why}); write whole seconds such as `60`, or a string such as "250ms" or "1h30m""#
             ),
         )
     };
-    match &expr {
-        Expr::Group(group) => timing((*group.expr).clone()),
+    match bare(expr) {
         Expr::Lit(ExprLit {
             lit: Lit::Int(seconds),
             ..
@@ -253,8 +254,8 @@ fn timing(expr: Expr) -> Result<Timing> {
         {
             Err(invalid(&"it is negative"))
         }
-        _ if is_word(&expr, "forever") => Ok(Timing::Forever),
-        _ => Ok(Timing::Expr(expr)),
+        _ if is_word(expr, "forever") => Ok(Timing::Forever),
+        _ => Ok(Timing::Expr(expr.clone())),
     }
 }
 

@@ -5,7 +5,9 @@
 
 mod ast;
 mod attr;
+mod desugared;
 mod expand;
+mod fragments;
 mod mentions;
 mod valid;
 
@@ -15,7 +17,7 @@ use proc_macro::TokenStream;
 #[allow(missing_docs, reason = "documented where it is re-exported")]
 pub fn cached(options: TokenStream, item: TokenStream) -> TokenStream {
     let original = proc_macro2::TokenStream::from(item);
-    let expanded = syn::parse(options).and_then(|options| {
+    let expanded = syn::parse2(fragments::protect(options.into())).and_then(|options| {
         let function = ast::Function::parse(original.clone())?;
         valid::check(&options, &function)?;
         Ok(expand::expand(&options, &function))

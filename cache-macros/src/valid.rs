@@ -1,13 +1,18 @@
 //! Checks the options against each other and against the function. The first mistake is the error.
 
 use quote::ToTokens;
+use syn::ext::IdentExt;
 use syn::visit_mut::VisitMut;
-use syn::{Error, Ident, Result, Type};
+use syn::{Error, Expr, Ident, Result, Type};
 
 use crate::ast::{Function, Passing};
 use crate::attr::{Options, Ttl};
 use crate::expand::names_an_error;
+use crate::fragments::bare_type;
 use crate::mentions::{interpolates, mentions};
+
+/// The standard library hashes no longer tuple.
+const MOST_PARTS: usize = 12;
 
 pub(crate) fn check(options: &Options, function: &Function) -> Result<()> {
     timing(options, function)?;
@@ -40,10 +45,17 @@ fn timing(options: &Options, function: &Function) -> Result<()> {
         );
     }
     match options.name("soft_timeout") {
-        Some(name) if options.name("stale_if_error").is_none() => fail(
-            name,
-            "`soft_timeout` returns a stale copy; say how long one is kept with `stale_if_error`",
-        ),
+        Some(name)
+            if options
+                .name("stale_if_error")
+                .or(options.name("stale_while_revalidate"))
+                .is_none() =>
+        {
+            fail(
+                name,
+                "`soft_timeout` returns a stale copy; say how long one is kept with `stale_if_error`",
+            )
+        }
         _ => Ok(()),
     }
 }
@@ -95,7 +107,7 @@ fn names(options: &Options, function: &Function) -> Result<()> {
         if let Some(tag) = options
             .tags
             .iter()
-            .find(|tag| interpolates(tag, &secret.to_string()))
+            .find(|tag| interpolates(tag, &secret.unraw().to_string()))
         {
             return fail(
                 tag,
@@ -118,29 +130,27 @@ fn coverage(options: &Options, function: &Function) -> Result<()> {
                 mentions(key, name)
             })
     };
-    let mut names = function.arguments.iter().map(|argument| &argument.name);
-    match names
-        .clone()
-        .find(|name| !is_keyed(name) && !options.skip.contains(name))
-    {
-        Some(name) => fail(
+    let mut kept = function
+        .arguments
+        .iter()
+        .map(|argument| &argument.name)
+        .filter(|name| !options.skip.contains(name));
+    if let Some(name) = kept.clone().find(|name| !is_keyed(name)) {
+        return fail(
             name,
             format_args!(
                 "`{name}` is in neither `key` nor `skip`; put what identifies it in `key = ...`, or add `skip({name})` if the result is the same for every `{name}`"
             ),
-        ),
-        None if options.key.is_none() => match names
-            .by_ref()
-            .filter(|name| !options.skip.contains(name))
-            .nth(12)
-        {
-            Some(name) => fail(
-                name,
-                "a key has at most 12 parts; group some arguments in a struct, or in tuples with `key = ...`",
+        );
+    }
+    match kept.nth(MOST_PARTS) {
+        Some(name) if options.key.is_none() => fail(
+            name,
+            format_args!(
+                "a key has at most {MOST_PARTS} parts; group some arguments in a struct, or in tuples with `key = ...`"
             ),
-            None => Ok(()),
-        },
-        None => Ok(()),
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -162,11 +172,20 @@ fn output(function: &Function) -> Result<()> {
             "an `impl Trait` cannot be stored; return a named type, or cache the handler's response with `CacheLayer`",
         );
     }
-    match function.item.sig.generics.type_params().find(|parameter| matches!(output, Type::Path(ty) if ty.qself.is_none() && ty.path.is_ident(&parameter.ident))) {
-        Some(parameter) => {
-            let name = &parameter.ident;
-            fail(output, format_args!("`{name}` could be a `Result`, whose errors must not be cached; return `Result<{name}, E>` or `Option<{name}>`"))
-        }
+    let Type::Path(path) = bare_type(output) else {
+        return Ok(());
+    };
+    let parameters = function.item.sig.generics.type_params();
+    match parameters
+        .map(|parameter| &parameter.ident)
+        .find(|name| path.path.is_ident(*name))
+    {
+        Some(name) => fail(
+            output,
+            format_args!(
+                "`{name}` could be a `Result`, whose errors must not be cached; return `Result<{name}, E>` or `Option<{name}>`"
+            ),
+        ),
         None => Ok(()),
     }
 }
@@ -174,7 +193,7 @@ fn output(function: &Function) -> Result<()> {
 /// The body takes the arguments, so whatever else needs one needs a copy.
 fn copies(options: &Options, function: &Function) -> Result<()> {
     let computed = match &options.ttl {
-        Some(Ttl::Computed(closure)) => Some(closure),
+        Some(Ttl::Computed(closure)) => Some(Expr::Closure((**closure).clone())),
         _ => None,
     };
     for argument in function
@@ -201,7 +220,7 @@ fn copies(options: &Options, function: &Function) -> Result<()> {
             .fallback
             .iter()
             .chain(&options.absent)
-            .chain(computed)
+            .chain(&computed)
             .find(|expr| mentions(expr, name))
         {
             return fail(

@@ -118,6 +118,11 @@ impl Context {
     }
 }
 
+/// The latest cached call has no status.
+pub(crate) fn forget_status() {
+    Context::current().report(None);
+}
+
 /// Makes the outermost cached calls in `future` load and store, whatever is cached.
 ///
 /// Readers get the old value until the new one is there, and other processes then drop theirs.
@@ -147,7 +152,8 @@ pub fn bypass<F: Future>(future: F) -> impl Future<Output = F::Output> {
 
 /// Runs `future`, and tells how the last of its outermost cached calls was answered.
 ///
-/// There is no status if that call gave an error or its `fallback`, or if there was none.
+/// There is no status if that call gave an error or its `fallback`, or failed `validate`, or if
+/// there was none.
 ///
 /// ```
 /// # use cache_layer::{Source, cached, with_status};

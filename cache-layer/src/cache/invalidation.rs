@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 use serde::Serialize;
 use tracing::Instrument;
 
+use super::context::Context;
 use super::{Cache, Store};
 use crate::Error;
 use crate::key::{self, Key};
@@ -103,7 +104,8 @@ impl Invalidation {
     /// cancelled cannot leave the one done without the other.
     ///
     /// It invalidates whatever `commit` gives, since a commit that reports an error may still have
-    /// happened. The second result is that of [`Invalidation::apply`].
+    /// happened. The second result is that of [`Invalidation::apply`]. A [`bypass`](crate::bypass)
+    /// or a [scope](Store::scope) around this call reaches into `commit`.
     ///
     /// # Panics
     ///
@@ -123,7 +125,7 @@ impl Invalidation {
             drop(owed);
             (output, now.apply().await)
         };
-        match tokio::spawn(task.in_current_span()).await {
+        match tokio::spawn(Context::current().enter(task).in_current_span()).await {
             Ok(both) => both,
             Err(error) => std::panic::resume_unwind(
                 error

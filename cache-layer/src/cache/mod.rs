@@ -19,6 +19,7 @@ mod warm_up;
 
 pub(crate) use self::codec::Codec;
 pub use self::codec::Storable;
+pub(crate) use self::context::forget_status;
 pub use self::context::{bypass, refresh, with_status};
 pub use self::filter::{Filter, FilterStatus};
 pub use self::handle::Cache;

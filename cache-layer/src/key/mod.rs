@@ -1,6 +1,8 @@
 //! Keys: what may be one, and the text that names it in every process.
 
 mod secret;
+#[cfg(test)]
+mod tests;
 mod text;
 mod view;
 

@@ -6,12 +6,6 @@ use std::hash::{Hash, Hasher};
 use super::Key;
 
 /// A key that borrows from a call's arguments. It hashes as its owned form does.
-#[diagnostic::on_unimplemented(
-    message = "this argument cannot be part of a cache key",
-    label = "not `Serialize + Hash + Eq + Clone + Send + Sync`",
-    note = "derive those traits, or say what identifies the call with `key = ...`",
-    note = "use `skip(...)` only if the result does not depend on it: callers that differ in a skipped argument, such as a tenant, share one entry"
-)]
 pub trait View: Hash {
     /// The key as the cache keeps it.
     type Key: Key;
@@ -23,7 +17,6 @@ pub trait View: Hash {
     fn to_key(&self) -> Self::Key;
 }
 
-#[diagnostic::do_not_recommend]
 impl<T: ToOwned<Owned: Key> + Hash + Eq + ?Sized> View for &T {
     type Key = T::Owned;
 
@@ -37,7 +30,6 @@ impl<T: ToOwned<Owned: Key> + Hash + Eq + ?Sized> View for &T {
     }
 }
 
-#[diagnostic::do_not_recommend]
 impl<V: View> View for Option<V> {
     type Key = Option<V::Key>;
 
@@ -65,7 +57,6 @@ impl<V: Hash> Hash for Each<'_, V> {
     }
 }
 
-#[diagnostic::do_not_recommend]
 impl<V: View> View for Each<'_, V> {
     type Key = Vec<V::Key>;
 

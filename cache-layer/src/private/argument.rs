@@ -2,17 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::key::{Each, View};
+use crate::key::Each;
 
 /// Called as `(&&&Argument(&argument)).__cached_view()`.
 #[derive(Debug)]
 pub struct Argument<'a, T: ?Sized>(pub &'a T);
-
-/// Puts the error for a type that cannot be a key on the argument itself.
-#[inline]
-pub fn checked<V: View>(view: V) -> V {
-    view
-}
 
 pub trait ViewNested {
     type View;

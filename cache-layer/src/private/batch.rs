@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Probe;
 use super::call::{Local, Options, Outcome};
-use super::rules::{Lifetime, Rules};
+use super::rules::Rules;
 use super::shape::Returns;
 use crate::Cache;
 use crate::cache::{BatchOrigin, Failure, Life, Reply, Request, Revalidation, Terms, read_batch};
@@ -74,11 +74,15 @@ impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
         Probe::NEW
     }
 
-    pub fn value(&self) -> Probe<V> {
+    pub fn value_in<D>(&self, _: &Cache<D, V>) -> Probe<V> {
         Probe::NEW
     }
 
-    pub fn rules<Marker, R, M, E>(&self, marker: &Marker, _: Returns<R, M, E>) -> Rules<E, T> {
+    pub fn rules<'a, Marker, R, M, E>(
+        &self,
+        marker: &Marker,
+        _: Returns<R, M, E>,
+    ) -> Rules<'a, E, T> {
         Rules::of(marker)
     }
 
@@ -111,7 +115,7 @@ impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
         cache: &Cache<K, V>,
         key: &Q,
         options: Options<V>,
-        rules: &Rules<E, T>,
+        rules: &Rules<'_, E, T>,
     ) {
         let terms = Terms {
             accepts_absence: true,
@@ -122,36 +126,29 @@ impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
         self.requests.push(Request::new(cache, key.to_key(), terms));
     }
 
-    pub fn run<R, M, E, L, B, F, Form>(
+    pub fn run<R, M, E, B, F, Form>(
         self,
         returns: Returns<R, M, E>,
-        rules: Rules<E, T, L>,
+        rules: Rules<'_, E, T>,
         body: B,
     ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
     where
         M: IntoIterator<Item = (I, T)> + FromIterator<(I, T)>,
         V: Item<T, Form>,
-        L: Lifetime<T>,
         B: Fn(Vec<I>) -> F,
         F: Future<Output = R>,
     {
-        let function = Function {
-            ids: self.misses,
-            returns,
-            rules,
-            body,
-            wrap: V::wrap,
-        };
+        let function = Function::new(self.misses, returns, rules, body);
         Box::pin(async move {
             let values = read_batch(&self.requests, &function, Some).await;
             function.conclude(self.hits, values)
         })
     }
 
-    pub fn run_detached<R, M, E, L, B, F, Form>(
+    pub fn run_detached<R, M, E, B, F, Form>(
         self,
         returns: Returns<R, M, E>,
-        rules: Rules<E, T, L>,
+        rules: Rules<'static, E, T>,
         body: B,
     ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
     where
@@ -161,17 +158,10 @@ impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
         M: IntoIterator<Item = (I, T)> + FromIterator<(I, T)> + 'static,
         E: 'static,
         V: Item<T, Form>,
-        L: Lifetime<T> + Send + Sync + 'static,
         B: Fn(Vec<I>) -> F + Send + Sync + 'static,
         F: Future<Output = R> + Send + 'static,
     {
-        let function = Arc::new(Function {
-            ids: self.misses,
-            returns,
-            rules,
-            body,
-            wrap: V::wrap,
-        });
+        let function = Arc::new(Function::new(self.misses, returns, rules, body));
         Box::pin(async move {
             let detach = |revalidation: Revalidation<K, V>| {
                 revalidation.spawn(function.clone());
@@ -183,23 +173,47 @@ impl<I: Hash + Eq + Clone, T, K: Key, V: Local> Batch<I, T, K, V> {
     }
 }
 
-struct Function<I, T, V, R, M, E, L, B> {
+/// Conversions are function pointers, so that [`BatchOrigin`] needs no bound between parameters.
+struct Function<'a, I, T, V, M, E, B, F: Future> {
     ids: Vec<I>,
-    returns: Returns<R, M, E>,
-    rules: Rules<E, T, L>,
+    rules: Rules<'a, E, T>,
     body: B,
+    call: fn(&B, Vec<I>) -> F,
+    returns: Returns<F::Output, M, E>,
+    index: fn(M) -> HashMap<I, T>,
     wrap: fn(T) -> V,
 }
 
-impl<I: Clone, T, V, R, M: FromIterator<(I, T)>, E, L: Lifetime<T>, B>
-    Function<I, T, V, R, M, E, L, B>
-{
+impl<'a, I: Hash + Eq + Clone, T, V, M, E, B, F: Future> Function<'a, I, T, V, M, E, B, F> {
+    fn new<Form>(
+        ids: Vec<I>,
+        returns: Returns<F::Output, M, E>,
+        rules: Rules<'a, E, T>,
+        body: B,
+    ) -> Self
+    where
+        M: IntoIterator<Item = (I, T)>,
+        V: Item<T, Form>,
+        B: Fn(Vec<I>) -> F,
+    {
+        Self {
+            ids,
+            rules,
+            body,
+            call: |body, ids| body(ids),
+            returns,
+            index: |items| items.into_iter().collect(),
+            wrap: V::wrap,
+        }
+    }
+
     fn conclude<Form>(
         &self,
         hits: Vec<(I, T)>,
         values: Result<Vec<Option<V>>, Reply<V, E>>,
-    ) -> Outcome<R>
+    ) -> Outcome<F::Output>
     where
+        M: FromIterator<(I, T)>,
         V: Item<T, Form>,
     {
         match values {
@@ -216,27 +230,22 @@ impl<I: Clone, T, V, R, M: FromIterator<(I, T)>, E, L: Lifetime<T>, B>
     }
 }
 
-impl<I, T, V, R, M, E, L, B, F> BatchOrigin<V> for Function<I, T, V, R, M, E, L, B>
-where
-    I: Hash + Eq + Clone,
-    M: IntoIterator<Item = (I, T)>,
-    L: Lifetime<T>,
-    B: Fn(Vec<I>) -> F,
-    F: Future<Output = R>,
+impl<I: Hash + Eq + Clone, T, V, M, E, B, F: Future> BatchOrigin<V>
+    for Function<'_, I, T, V, M, E, B, F>
 {
     type Load = F;
     type Error = E;
 
     fn load(&self, places: &[usize]) -> F {
-        (self.body)(
-            places
-                .iter()
-                .map(|&place| self.ids[place].clone())
-                .collect(),
-        )
+        let ids = places.iter().map(|&place| self.ids[place].clone());
+        (self.call)(&self.body, ids.collect())
     }
 
-    fn judge(&self, places: &[usize], output: R) -> Result<Vec<(Option<V>, Life)>, (E, Failure)> {
+    fn judge(
+        &self,
+        places: &[usize],
+        output: F::Output,
+    ) -> Result<Vec<(Option<V>, Life)>, (E, Failure)> {
         let items = (self.returns.split)(output).map_err(|error| {
             // An error that is the caller's own fault may be about an id that others did not ask for.
             let Failure { is_fault, shared } = self.rules.judge(&error);
@@ -248,7 +257,7 @@ where
                 },
             )
         })?;
-        let mut items: HashMap<I, T> = items.into_iter().collect();
+        let mut items = (self.index)(items);
         let found = places.iter().map(|&place| {
             let item = items.remove(&self.ids[place]);
             let life = self.rules.life(item.as_ref());

@@ -4,42 +4,12 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::Probe;
-use super::rules::{Lifetime, Rules};
+use super::rules::Rules;
 use super::shape::{Holds, Returns};
 use crate::cache::{Codec, Origin, Reply, Request, SharedError, Terms, Verdict};
 use crate::guard::Permit;
 use crate::key::{Key, View};
 use crate::{Cache, Guard, Policy, Rejected, Storable};
-
-#[diagnostic::on_unimplemented(
-    message = "this function needs a `Cache<{K}, {V}>`",
-    label = "this is a `{Self}`",
-    note = "declare the cache with the owned form of the key, and the value without its `Result`"
-)]
-pub trait CacheOf<K, V> {
-    fn cache(&self) -> &Cache<K, V>;
-}
-
-impl<K, V> CacheOf<K, V> for Cache<K, V> {
-    #[inline]
-    fn cache(&self) -> &Self {
-        self
-    }
-}
-
-/// Checks that a declared cache fits the function.
-#[inline]
-pub fn declared<'a, Q: View, V, K, W>(
-    cache: &'a Cache<K, W>,
-    _key: &Q,
-    _value: Probe<V>,
-) -> &'a Cache<Q::Key, V>
-where
-    Cache<K, W>: CacheOf<Q::Key, V>,
-{
-    cache.cache()
-}
 
 #[inline]
 pub fn hit<Q: View, V: Local>(
@@ -61,6 +31,11 @@ pub trait Local: Clone + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]
 impl<V: Clone + Send + Sync + 'static> Local for V {}
+
+/// A call was turned away by `validate`, and so has no status.
+pub fn unanswered() {
+    crate::cache::forget_status();
+}
 
 pub struct Options<V>(pub(super) Terms<V>);
 
@@ -151,7 +126,7 @@ impl<K: Key, V: Local> Call<K, V> {
         options: Options<V>,
         returns: Returns<R, V, E>,
         holds: Holds<V, T>,
-        rules: &Rules<E, T>,
+        rules: &Rules<'_, E, T>,
     ) -> Self {
         let terms = Terms {
             accepts_absence: rules.is_absent.is_some() || (holds.none)().is_some(),
@@ -163,15 +138,14 @@ impl<K: Key, V: Local> Call<K, V> {
     }
 
     /// Both the body and the read path are boxed, so the function's own future stays small.
-    pub fn run<R, E, T, L, F>(
+    pub fn run<R, E, T, F>(
         self,
         returns: Returns<R, V, E>,
         holds: Holds<V, T>,
-        rules: Rules<E, T, L>,
+        rules: Rules<'_, E, T>,
         body: F,
     ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
     where
-        L: Lifetime<T>,
         F: Future<Output = R>,
     {
         let (function, body) = (
@@ -186,18 +160,17 @@ impl<K: Key, V: Local> Call<K, V> {
         Box::pin(async move { conclude(self.0.run(function, |_| body).await) })
     }
 
-    pub fn run_detached<R, E, T, L, F>(
+    pub fn run_detached<R, E, T, F>(
         self,
         returns: Returns<R, V, E>,
         holds: Holds<V, T>,
-        rules: Rules<E, T, L>,
+        rules: Rules<'static, E, T>,
         body: F,
     ) -> Pin<Box<impl Future<Output = Outcome<R>>>>
     where
         R: 'static,
-        E: Send + 'static,
+        E: 'static,
         T: 'static,
-        L: Lifetime<T> + Send + 'static,
         F: Future<Output = R> + Send + 'static,
     {
         let (function, body) = (
@@ -213,14 +186,14 @@ impl<K: Key, V: Local> Call<K, V> {
     }
 }
 
-struct Function<R, V, E, T, L> {
+struct Function<'a, R, V, E, T> {
     returns: Returns<R, V, E>,
     holds: Holds<V, T>,
-    rules: Rules<E, T, L>,
+    rules: Rules<'a, E, T>,
 }
 
-impl<R, V, E, T, L: Lifetime<T>> Function<R, V, E, T, L> {
-    fn concluder(&self) -> impl FnOnce(Reply<V, E>) -> Outcome<R> + use<R, V, E, T, L> {
+impl<R, V, E, T> Function<'_, R, V, E, T> {
+    fn concluder(&self) -> impl FnOnce(Reply<V, E>) -> Outcome<R> + use<R, V, E, T> {
         let (returns, holds, adopt, has_absent) = (
             self.returns,
             self.holds,
@@ -239,7 +212,7 @@ impl<R, V, E, T, L: Lifetime<T>> Function<R, V, E, T, L> {
     }
 }
 
-impl<R, V, E, T, L: Lifetime<T>> Origin<V> for Function<R, V, E, T, L> {
+impl<R, V, E, T> Origin<V> for Function<'_, R, V, E, T> {
     type Output = R;
     type Error = E;
 
@@ -256,6 +229,7 @@ impl<R, V, E, T, L: Lifetime<T>> Origin<V> for Function<R, V, E, T, L> {
                 if self
                     .rules
                     .is_absent
+                    .as_ref()
                     .is_some_and(|is_absent| is_absent(&error)) =>
             {
                 Verdict::Keep(None, self.rules.life(None))

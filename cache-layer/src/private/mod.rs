@@ -3,7 +3,12 @@
 //!
 //! The macro sees only tokens, so it asks about types by autoref: a method call on `&&Probe<T>`
 //! finds the implementation on `&Probe<_>` if `T` fits it, and else the one on `Probe<T>`.
+//!
+//! To prove a future `Send`, the compiler gives each lifetime in it a name of its own, even the
+//! `'static` in `Box<dyn Error>`. So nothing that is held across an `await` may have an
+//! implementation whose bounds tie one type parameter to another.
 
+mod admit;
 mod argument;
 mod batch;
 mod call;
@@ -15,19 +20,20 @@ mod site;
 
 use std::marker::PhantomData;
 
-pub use self::argument::{Argument, checked};
+pub use self::admit::{declared, local, part, shared};
+pub use self::argument::Argument;
 pub use self::batch::Batch;
-pub use self::call::{Call, Options, Outcome, declared, hit};
+pub use self::call::{Call, Options, Outcome, hit, unanswered};
 pub use self::duration::duration;
 pub use self::owner::Mover;
-pub use self::rules::Rules;
+pub use self::rules::{Rules, same};
 pub use self::shape::{absent, invalid, refused};
 pub use self::site::{Place, Site};
 
 /// The traits that the probes need in scope.
 pub mod probes {
     pub use super::argument::{ViewAny as _, ViewBorrowed as _, ViewNested as _};
-    pub use super::owner::{OwnAny as _, OwnBorrowed as _};
+    pub use super::owner::{OwnAny as _, OwnBorrowed as _, OwnNested as _};
     pub use super::rules::{ShareClone as _, ShareNothing as _};
     pub use super::shape::{HoldsAny as _, HoldsOption as _, ReturnsAny as _, ReturnsResult as _};
 }
@@ -43,3 +49,11 @@ impl<T> Probe<T> {
         Self::NEW
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/macro.md")]
+struct MacroManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/freshness.md")]
+struct FreshnessManual;

@@ -1,9 +1,9 @@
 //! Gives a background load its own copies of what the call borrowed.
 //!
-//! `own` splits an argument into what the load keeps and a lender, and inside the load the lender
-//! turns what was kept back into the argument's type.
+//! `own` splits an argument into what the load keeps and a lender. Inside the load the lender turns
+//! what was kept back into the argument's type, with room for a list of references if it needs one.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::marker::PhantomData;
 
 use super::Probe;
@@ -28,25 +28,15 @@ impl<T: ToOwned<Owned: Clone> + ?Sized> Detach for T {
     }
 }
 
-pub trait OwnBorrowed {
+/// Called as `(&&&Probe::of(&argument)).__cached_owner()`.
+pub trait OwnNested {
     type Owner;
     fn __cached_owner(&self) -> Self::Owner;
 }
 
-impl<T: ?Sized> OwnBorrowed for &Probe<&T> {
-    type Owner = Borrowed<T>;
-
-    fn __cached_owner(&self) -> Borrowed<T> {
-        Borrowed(PhantomData)
-    }
-}
-
-impl<T: ?Sized> OwnBorrowed for &Probe<Option<&T>> {
-    type Owner = MaybeBorrowed<T>;
-
-    fn __cached_owner(&self) -> MaybeBorrowed<T> {
-        MaybeBorrowed(PhantomData)
-    }
+pub trait OwnBorrowed {
+    type Owner;
+    fn __cached_owner(&self) -> Self::Owner;
 }
 
 pub trait OwnAny {
@@ -57,35 +47,96 @@ pub trait OwnAny {
 
 impl<T> OwnAny for Probe<T> {}
 
-#[derive(Debug)]
-pub struct Borrowed<T: ?Sized>(PhantomData<fn(&T)>);
+/// Declares the owner, and later lender, of one form of argument that borrows a `T`.
+macro_rules! owner {
+    ($name:ident: $trait:ident for $probe:ty $(, where $bound:path)?) => {
+        #[derive(Debug)]
+        pub struct $name<T: ?Sized>(PhantomData<fn(&T)>);
+
+        impl<T: ?Sized> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self(PhantomData)
+            }
+        }
+
+        impl<T: ?Sized $(+ $bound)?> $trait for $probe {
+            type Owner = $name<T>;
+
+            fn __cached_owner(&self) -> $name<T> {
+                $name(PhantomData)
+            }
+        }
+    };
+}
+
+owner!(Borrowed: OwnBorrowed for &Probe<&T>);
 
 impl<T: ?Sized> Borrowed<T> {
     pub fn own<U: Detach + ?Sized>(self, argument: &U) -> (U::Owned, Borrowed<U>) {
         (argument.detach(), Borrowed(PhantomData))
     }
 
-    pub fn lend(self, kept: &impl Borrow<T>) -> &T {
+    pub fn lend<'a>(self, kept: &'a impl Borrow<T>, (): &mut ()) -> &'a T {
         kept.borrow()
     }
 }
 
-#[derive(Debug)]
-pub struct MaybeBorrowed<T: ?Sized>(PhantomData<fn(&T)>);
+owner!(Optional: OwnBorrowed for &Probe<Option<&T>>);
 
-impl<T: ?Sized> MaybeBorrowed<T> {
-    pub fn own<U: Detach + ?Sized>(
-        self,
-        argument: Option<&U>,
-    ) -> (Option<U::Owned>, MaybeBorrowed<U>) {
-        (argument.map(U::detach), MaybeBorrowed(PhantomData))
+impl<T: ?Sized> Optional<T> {
+    pub fn own<U: Detach + ?Sized>(self, argument: Option<&U>) -> (Option<U::Owned>, Optional<U>) {
+        (argument.map(U::detach), Optional(PhantomData))
     }
 
-    pub fn lend(self, kept: &Option<impl Borrow<T>>) -> Option<&T> {
+    pub fn lend<'a>(self, kept: &'a Option<impl Borrow<T>>, (): &mut ()) -> Option<&'a T> {
         kept.as_ref().map(Borrow::borrow)
     }
 }
 
+owner!(Slice: OwnNested for &&Probe<&[&T]>);
+
+impl<T: ?Sized> Slice<T> {
+    pub fn own<U: Detach + ?Sized>(self, argument: &[&U]) -> (Vec<U::Owned>, Slice<U>) {
+        (
+            argument.iter().copied().map(U::detach).collect(),
+            Slice(PhantomData),
+        )
+    }
+
+    pub fn lend<'a, 'r>(self, kept: &'a [impl Borrow<T>], room: &'r mut Vec<&'a T>) -> &'r [&'a T] {
+        room.extend(kept.iter().map(Borrow::borrow));
+        room
+    }
+}
+
+owner!(List: OwnBorrowed for &Probe<Vec<&T>>);
+
+impl<T: ?Sized> List<T> {
+    pub fn own<U: Detach + ?Sized>(self, argument: Vec<&U>) -> (Vec<U::Owned>, List<U>) {
+        (
+            argument.into_iter().map(U::detach).collect(),
+            List(PhantomData),
+        )
+    }
+
+    pub fn lend<'a>(self, kept: &'a [impl Borrow<T>], (): &mut ()) -> Vec<&'a T> {
+        kept.iter().map(Borrow::borrow).collect()
+    }
+}
+
+owner!(Either: OwnBorrowed for &Probe<Cow<'_, T>>, where ToOwned);
+
+impl<T: ToOwned + ?Sized> Either<T> {
+    pub fn own(self, argument: Cow<'_, T>) -> (T::Owned, Self) {
+        (argument.into_owned(), self)
+    }
+
+    pub fn lend<'a>(self, kept: &'a T::Owned, (): &mut ()) -> Cow<'a, T> {
+        Cow::Borrowed(kept.borrow())
+    }
+}
+
+/// The owner of an argument that borrows nothing.
 #[derive(Debug)]
 pub struct Mover;
 
@@ -99,19 +150,7 @@ impl Mover {
 }
 
 impl<T> Moved<T> {
-    pub fn lend(self, (): &()) -> T {
+    pub fn lend(self, (): &(), (): &mut ()) -> T {
         self.0
-    }
-}
-
-impl<T: ?Sized> Clone for Borrowed<T> {
-    fn clone(&self) -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<T: ?Sized> Clone for MaybeBorrowed<T> {
-    fn clone(&self) -> Self {
-        Self(PhantomData)
     }
 }

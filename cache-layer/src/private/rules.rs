@@ -1,6 +1,7 @@
 //! What one function's errors mean, and how long its values live.
 
 use std::any::{Any, TypeId};
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,19 +13,19 @@ use super::shape::{Holds, Returns};
 use crate::cache::{Failure, Life, SharedError};
 
 type Erased = Arc<dyn Any + Send + Sync>;
+type Lifetime<'a, T> = dyn Fn(&T) -> Duration + Send + Sync + 'a;
+type Predicate<E> = dyn Fn(&E) -> bool + Send + Sync;
 
-/// For errors `E` and values `T`. `L` computes a value's `ttl`.
-#[derive(Debug)]
-pub struct Rules<E, T, L = fn(&T) -> Duration> {
+/// For errors `E` and values `T`. The `ttl` closure may borrow for `'a`.
+pub struct Rules<'a, E, T> {
     pub(super) function: TypeId,
-    pub(super) is_absent: Option<fn(&E) -> bool>,
+    pub(super) is_absent: Option<Box<Predicate<E>>>,
     is_failure: fn(&E) -> bool,
     sharing: Option<Sharing<E>>,
-    ttl: Option<L>,
-    value: Probe<T>,
+    ttl: Option<Box<Lifetime<'a, T>>>,
 }
 
-impl<E, T> Rules<E, T> {
+impl<'a, E, T> Rules<'a, E, T> {
     pub fn new<R, V, M>(marker: &M, _: Returns<R, V, E>, _: Holds<V, T>) -> Self {
         Self::of(marker)
     }
@@ -36,13 +37,12 @@ impl<E, T> Rules<E, T> {
             is_failure: |_| true,
             sharing: None,
             ttl: None,
-            value: Probe::NEW,
         }
     }
 
-    pub fn absent(self, is_absent: fn(&E) -> bool) -> Self {
+    pub fn absent(self, is_absent: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
         Self {
-            is_absent: Some(is_absent),
+            is_absent: Some(Box::new(is_absent)),
             ..self
         }
     }
@@ -55,31 +55,17 @@ impl<E, T> Rules<E, T> {
         Self { sharing, ..self }
     }
 
-    pub fn ttl<D: IntoDuration, L: Fn(&T) -> D>(self, ttl: L) -> Rules<E, T, Computed<L>> {
-        let Self {
-            function,
-            is_absent,
-            is_failure,
-            sharing,
-            value,
-            ..
-        } = self;
-        Rules {
-            function,
-            is_absent,
-            is_failure,
-            sharing,
-            ttl: Some(Computed(ttl)),
-            value,
+    pub fn ttl<D: IntoDuration>(self, ttl: impl Fn(&T) -> D + Send + Sync + 'a) -> Self {
+        Self {
+            ttl: Some(Box::new(move |value| ttl(value).into_duration())),
+            ..self
         }
     }
-}
 
-impl<E, T, L: Lifetime<T>> Rules<E, T, L> {
     pub(super) fn life(&self, value: Option<&T>) -> Life {
         match (value, &self.ttl) {
             (None, _) => Life::NullTtl,
-            (Some(value), Some(ttl)) => Life::Exactly(ttl.of(value)),
+            (Some(value), Some(ttl)) => Life::Exactly(ttl(value)),
             (Some(_), None) => Life::Ttl,
         }
     }
@@ -96,29 +82,21 @@ impl<E, T, L: Lifetime<T>> Rules<E, T, L> {
     }
 
     /// Turns a [`SharedError`] of this function back into its error.
-    pub(super) fn adopter(&self) -> impl Fn(&SharedError) -> Option<E> + use<E, T, L> {
+    pub(super) fn adopter(&self) -> impl Fn(&SharedError) -> Option<E> + use<E, T> {
         let adopt = self.sharing.as_ref().map(|sharing| sharing.adopt);
         move |shared| adopt?(&shared.error)
     }
 }
 
-pub trait Lifetime<T> {
-    fn of(&self, value: &T) -> Duration;
-}
-
-impl<T> Lifetime<T> for fn(&T) -> Duration {
-    fn of(&self, value: &T) -> Duration {
-        self(value)
+impl<E, T> fmt::Debug for Rules<'_, E, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rules").finish_non_exhaustive()
     }
 }
 
-#[derive(Debug)]
-pub struct Computed<L>(L);
-
-impl<T, D: IntoDuration, L: Fn(&T) -> D> Lifetime<T> for Computed<L> {
-    fn of(&self, value: &T) -> Duration {
-        (self.0)(value).into_duration()
-    }
+/// `==` between values of one type, so that `"text".into()` knows what to become.
+pub fn same<T: PartialEq>(found: &T, expected: &T) -> bool {
+    found == expected
 }
 
 #[derive(Debug)]

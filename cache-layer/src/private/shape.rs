@@ -21,6 +21,11 @@ impl<R, V, E> Returns<R, V, E> {
         (self.join)(Ok(value))
     }
 
+    #[inline]
+    pub fn with<T>(self, holds: Holds<V, T>) -> (Self, Holds<V, T>) {
+        (self, holds)
+    }
+
     pub fn value(self) -> Probe<V> {
         Probe::NEW
     }

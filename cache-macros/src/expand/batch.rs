@@ -1,11 +1,11 @@
 //! A function of a list of keys.
 
 use proc_macro2::TokenStream;
-use quote::quote;
+use quote::{quote, quote_spanned};
 use syn::Ident;
 
-use super::Expansion;
 use super::capture::Capture;
+use super::{Expansion, located};
 use crate::ast::Passing;
 use crate::mentions::hidden;
 
@@ -39,10 +39,12 @@ impl Expansion<'_> {
             .validate
             .iter()
             .map(|condition| quote!(if !(#condition) { continue; }));
-        let look_up = self.look_up(&if options.cache.is_some() {
-            quote!(#batch.value())
-        } else {
-            quote!(#batch.item())
+        let look_up = self.look_up(|at| {
+            let batch = located(&batch, at);
+            match options.cache {
+                Some(_) => quote_spanned!(at=> #batch.value_in(declared)),
+                None => quote!(#batch.item()),
+            }
         });
         let (terms, error_rules, final_rules) =
             (self.terms(), self.error_rules(), self.final_rules());

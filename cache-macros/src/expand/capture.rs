@@ -5,8 +5,8 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Expr, ExprClosure, Ident};
 
 use super::Expansion;
-use crate::ast::{Argument, Passing};
-use crate::mentions::{hidden, mentions, rename_self};
+use crate::ast::{Argument, Passing, bindings};
+use crate::mentions::{mentions, rename_self, this};
 
 /// Statements for outside a `move` closure or block, and for the start of its inside.
 #[derive(Default)]
@@ -22,16 +22,11 @@ impl Capture {
     /// `tokens`, made to use this capture's `self`.
     pub(super) fn adapt(&self, tokens: TokenStream) -> TokenStream {
         if self.renames_self {
-            rename_self(tokens, &this())
+            rename_self(tokens, false)
         } else {
             tokens
         }
     }
-}
-
-/// `self` cannot be bound anew, so its copy goes by this name.
-fn this() -> Ident {
-    hidden("this")
 }
 
 impl Expansion<'_> {
@@ -41,7 +36,7 @@ impl Expansion<'_> {
         expr: &Expr,
         make: impl FnOnce(&TokenStream) -> TokenStream,
     ) -> TokenStream {
-        let copies = self.copies(expr);
+        let copies = Self::copies(self.used_by(expr));
         let (outside, made) = (&copies.outside, make(&copies.adapt(expr.to_token_stream())));
         quote!({ #outside #made })
     }
@@ -53,12 +48,9 @@ impl Expansion<'_> {
             .filter(move |argument| mentions(tokens, &argument.name))
     }
 
-    fn copies(&self, tokens: &impl ToTokens) -> Capture {
+    fn copies<'a>(arguments: impl Iterator<Item = &'a Argument>) -> Capture {
         let mut capture = Capture::default();
-        for argument in self
-            .used_by(tokens)
-            .filter(|argument| argument.passing == Passing::Value)
-        {
+        for argument in arguments.filter(|argument| argument.passing == Passing::Value) {
             let (name, copy) = (&argument.name, capture.name_of(argument));
             capture
                 .outside
@@ -69,10 +61,21 @@ impl Expansion<'_> {
 
     /// The rules with the `ttl` closure, which goes wherever the body goes.
     pub(super) fn with_ttl(&self, closure: &ExprClosure) -> TokenStream {
-        let mut capture = self.copies(closure);
-        if self.options.detaching().is_some() {
-            capture = Capture::default();
-            for argument in self.used_by(closure) {
+        let parameters: Vec<_> = closure
+            .inputs
+            .iter()
+            .flat_map(|input| bindings(input, None))
+            .collect();
+        let used = self.used_by(&closure.body).filter(|argument| {
+            parameters
+                .iter()
+                .all(|parameter| parameter.name != argument.name)
+        });
+        let mut capture = Capture::default();
+        if self.options.detaching().is_none() {
+            capture = Self::copies(used);
+        } else {
+            for argument in used {
                 let name = &argument.name;
                 self.detach(
                     argument,
@@ -133,13 +136,15 @@ impl Expansion<'_> {
         let (name, local) = (&argument.name, capture.name_of(argument));
         let at = Span::mixed_site().located_at(name.span());
         let private = self.private_at(at);
-        let (kept, lender) = (
+        let (kept, room, lender) = (
             format_ident!("kept_{}", name, span = at),
+            format_ident!("room_{}", name, span = at),
             format_ident!("lender_{}", name, span = at),
         );
-        let owned = match argument.passing {
-            Passing::Static => quote!(#private::Mover.own(#source)),
-            _ => quote_spanned!(at=> (&&#private::Probe::of(&#name)).__cached_owner().own(#source)),
+        let owned = if argument.is_static() {
+            quote!(#private::Mover.own(#source))
+        } else {
+            quote_spanned!(at=> (&&&#private::Probe::of(&#name)).__cached_owner().own(#source))
         };
         capture
             .outside
@@ -148,7 +153,11 @@ impl Expansion<'_> {
             capture.each_time.extend(quote!(let (#kept, #lender) = (::core::clone::Clone::clone(&#kept), ::core::clone::Clone::clone(&#lender));));
         }
         let mutability = argument.is_mut.then(|| quote!(mut));
-        capture.inside.extend(quote!(#[allow(unused_mut, unused_variables)] let #mutability #local = #lender.lend(&#kept);));
+        capture.inside.extend(quote! {
+            let mut #room = ::core::default::Default::default();
+            #[allow(unused_mut, unused_variables)]
+            let #mutability #local = #lender.lend(&#kept, &mut #room);
+        });
     }
 }
 
@@ -156,7 +165,7 @@ impl Capture {
     fn name_of(&mut self, argument: &Argument) -> Ident {
         self.renames_self |= argument.is_self();
         if argument.is_self() {
-            this()
+            this(argument.name.span())
         } else {
             argument.name.clone()
         }

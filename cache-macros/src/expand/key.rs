@@ -5,13 +5,14 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Expr;
 use syn::spanned::Spanned;
 
-use super::Expansion;
+use super::{Expansion, located};
+use crate::fragments::bare;
 use crate::mentions::mentions;
 
 impl Expansion<'_> {
-    /// Statements that bind the key, the cache and the version. `value` is a probe of the cache's
-    /// value type.
-    pub(super) fn look_up(&self, value: &TokenStream) -> TokenStream {
+    /// Statements that bind the key, the cache and the version. `value` makes a probe of the
+    /// cache's value type, at the place where a mismatch is to be shown.
+    pub(super) fn look_up(&self, value: impl FnOnce(Span) -> TokenStream) -> TokenStream {
         let Self {
             private,
             options,
@@ -43,14 +44,18 @@ impl Expansion<'_> {
             Some(declared) => {
                 let at = Span::mixed_site().located_at(declared.span());
                 let private = self.private_at(at);
+                let (key, value) = (located(key, at), value(at));
                 parts.push(quote_spanned!(at=> let declared = &(#declared);));
                 quote_spanned!(at=> #private::declared(declared, &#key, #value))
             }
-            None => quote!({
-                static __CACHED_SITE: #private::Site = #private::Site::new();
-                let place = &#private::Place { module: ::core::module_path!(), line: ::core::line!(), column: ::core::column!() };
-                __CACHED_SITE.cache(&#marker, place, &#key, #value)
-            }),
+            None => {
+                let value = value(Span::mixed_site());
+                quote!({
+                    static __CACHED_SITE: #private::Site = #private::Site::new();
+                    let place = &#private::Place { module: ::core::module_path!(), line: ::core::line!(), column: ::core::column!() };
+                    __CACHED_SITE.cache(&#marker, place, &#key, #value)
+                })
+            }
         };
         let number = options.version.as_ref().map_or_else(
             || quote!(::core::option::Option::None),
@@ -66,9 +71,7 @@ impl Expansion<'_> {
 
     /// A tuple is viewed element by element, so that each may borrow.
     fn view_of(&self, expr: &Expr, parts: &mut Vec<TokenStream>) -> TokenStream {
-        match expr {
-            Expr::Group(group) => self.view_of(&group.expr, parts),
-            Expr::Paren(paren) => self.view_of(&paren.expr, parts),
+        match bare(expr) {
             Expr::Tuple(tuple) => {
                 let views: Vec<_> = tuple
                     .elems
@@ -85,6 +88,7 @@ impl Expansion<'_> {
     fn part(&self, expr: &impl ToTokens, parts: &mut Vec<TokenStream>) -> TokenStream {
         let (library, at) = (&self.library, Span::mixed_site().located_at(expr.span()));
         let name = format_ident!("part{}", parts.len(), span = at);
+        parts.push(quote!(#[allow(clippy::used_underscore_binding)]));
         parts.push(
             if self
                 .options
@@ -98,6 +102,6 @@ impl Expansion<'_> {
             },
         );
         let private = self.private_at(at);
-        quote_spanned!(at=> #private::checked((&&&#private::Argument(#name)).__cached_view()))
+        quote_spanned!(at=> #private::part((&&&#private::Argument(#name)).__cached_view()))
     }
 }

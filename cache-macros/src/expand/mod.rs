@@ -1,19 +1,21 @@
 //! Writes the function anew: the same signature, around a call into the library.
 
+mod absent;
 mod batch;
 mod capture;
 mod key;
 mod options;
 mod single;
 
+use proc_macro_crate::FoundCrate;
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::spanned::Spanned;
+use quote::{ToTokens, format_ident, quote};
 use syn::{AttrStyle, Ident};
 
-pub(crate) use self::options::names_an_error;
+pub(crate) use self::absent::names_an_error;
 use crate::ast::Function;
 use crate::attr::Options;
+use crate::desugared::Wrapper;
 use crate::mentions::hidden;
 
 /// What every part of the expansion draws on.
@@ -36,7 +38,7 @@ pub(crate) fn expand(options: &Options, function: &Function) -> TokenStream {
     let library = options
         .library
         .as_ref()
-        .map_or_else(|| quote!(::cache_layer), ToTokens::to_token_stream);
+        .map_or_else(library, ToTokens::to_token_stream);
     let expansion = Expansion {
         options,
         function,
@@ -65,7 +67,7 @@ pub(crate) fn expand(options: &Options, function: &Function) -> TokenStream {
         Some(ids) => expansion.batch(ids),
         None => expansion.single(),
     };
-    let mut block = quote! {
+    let block = quote! {
         #[allow(unused_imports)]
         use #private::probes::*;
         #(#prelude)*
@@ -73,9 +75,11 @@ pub(crate) fn expand(options: &Options, function: &Function) -> TokenStream {
         let #returns = (&&#private::Probe::<#output>::NEW).__cached_returns();
         #call
     };
-    if function.is_boxed {
-        block = quote!(::std::boxed::Box::pin(async move { #block }));
-    }
+    let block = match function.wrapper {
+        None => block,
+        Some(Wrapper::Async) => quote!(async move { #block }),
+        Some(Wrapper::Boxed) => quote!(::std::boxed::Box::pin(async move { #block })),
+    };
 
     let (outer, inner): (Vec<_>, Vec<_>) = item
         .attrs
@@ -83,6 +87,23 @@ pub(crate) fn expand(options: &Options, function: &Function) -> TokenStream {
         .partition(|attribute| matches!(attribute.style, AttrStyle::Outer));
     let (vis, sig) = (&item.vis, &item.sig);
     quote!(#(#outer)* #vis #sig { #(#inner)* #block })
+}
+
+/// The library, under the name that the user's manifest gives it.
+fn library() -> TokenStream {
+    let name = match proc_macro_crate::crate_name("cache-layer") {
+        Ok(FoundCrate::Name(name)) => format_ident!("{name}"),
+        // The library's own examples, or a build without Cargo.
+        Ok(FoundCrate::Itself) | Err(_) => format_ident!("cache_layer"),
+    };
+    quote!(::#name)
+}
+
+/// `name` as a variable of the expansion whose errors point at `at`.
+fn located(name: &Ident, at: Span) -> Ident {
+    let mut name = name.clone();
+    name.set_span(name.span().located_at(at));
+    name
 }
 
 impl Expansion<'_> {
@@ -94,6 +115,19 @@ impl Expansion<'_> {
             token
         };
         self.private.clone().into_iter().map(respan).collect()
+    }
+
+    /// The first and the last token of the return type. An expression that begins at the one and
+    /// ends at the other has its errors shown under the whole type.
+    fn output_ends(&self) -> (Span, Span) {
+        let mut spans = self
+            .function
+            .output
+            .to_token_stream()
+            .into_iter()
+            .map(|token| Span::mixed_site().located_at(token.span()));
+        let first = spans.next().unwrap_or_else(Span::mixed_site);
+        (first, spans.last().unwrap_or(first))
     }
 
     /// `body` as a future of the declared type, so that `return` and `?` mean what they did.
@@ -138,8 +172,7 @@ impl Expansion<'_> {
             arms.extend(quote!(#private::Outcome::Failed(#result) => return #result,));
             if let Some(guard) = options.name("guard") {
                 let (private_here, output) = (self.private_at(guard.span()), &self.function.output);
-                let refused =
-                    quote_spanned!(output.span()=> #private_here::refused::<#output>(#rejected));
+                let refused = quote!(#private_here::refused::<#output>(#rejected));
                 arms.extend(quote!(#private::Outcome::Refused(#rejected) => return #refused,));
             }
             // What is left comes only with an option that this function does not have.

@@ -4,10 +4,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Expr;
 use syn::spanned::Spanned;
-use syn::visit_mut::VisitMut;
 
-use super::Expansion;
+use super::{Expansion, located};
+use crate::ast::Borrows;
 use crate::attr::{Timing, Ttl};
+use crate::fragments::bare;
 use crate::mentions::hidden;
 
 impl Expansion<'_> {
@@ -21,7 +22,7 @@ impl Expansion<'_> {
         } = self;
         let at = Span::call_site().located_at(self.function.output.span());
         let (private, policy) = (self.private_at(at), self.policy());
-        let cache = syn::Ident::new(&cache.to_string(), cache.span().located_at(at));
+        let cache = located(cache, at);
         let mut terms = if options.local {
             quote_spanned!(at=> #private::Options::local(#cache, &#policy))
         } else {
@@ -80,16 +81,13 @@ impl Expansion<'_> {
         } = self;
         let error = hidden("error");
         let mut rules = TokenStream::new();
-        if let Some(absent) = &options.absent {
-            let pattern = pattern_of(absent);
-            rules.extend(quote!(.absent(|#error| ::core::matches!(#error, #pattern))));
-        }
-        rules.extend(options.failure.iter().map(|failure| match failure {
+        rules.extend(options.absent.iter().map(|absent| self.absent_rule(absent)));
+        rules.extend(options.failure.iter().map(|failure| match bare(failure) {
             Expr::Closure(_) => quote!(.failure(#failure)),
             _ => quote!(.failure(|#error| (#failure)(#error))),
         }));
         // A probe cannot see lifetimes, and an error that borrows cannot be handed to others.
-        if !self.output_borrows() {
+        if Borrows::of(&self.function.output) != Borrows::Briefly {
             rules.extend(quote!(.sharing((&&#returns.error()).__cached_sharing())));
         }
         rules
@@ -99,61 +97,8 @@ impl Expansion<'_> {
     pub(super) fn final_rules(&self) -> TokenStream {
         let rules = &self.rules;
         match &self.options.ttl {
-            Some(Ttl::Computed(Expr::Closure(closure))) => self.with_ttl(closure),
+            Some(Ttl::Computed(closure)) => self.with_ttl(closure),
             _ => quote!(#rules),
         }
     }
-
-    fn output_borrows(&self) -> bool {
-        struct Borrows(bool);
-
-        impl VisitMut for Borrows {
-            fn visit_lifetime_mut(&mut self, lifetime: &mut syn::Lifetime) {
-                self.0 |= lifetime.ident != "static";
-            }
-
-            fn visit_type_reference_mut(&mut self, reference: &mut syn::TypeReference) {
-                self.0 |= reference.lifetime.is_none();
-                syn::visit_mut::visit_type_reference_mut(self, reference);
-            }
-        }
-
-        let mut borrows = Borrows(false);
-        borrows.visit_type_mut(&mut self.function.output.clone());
-        borrows.0
-    }
-}
-
-/// The pattern that matches the errors that `expr` builds. What it computes matches anything.
-fn pattern_of(expr: &Expr) -> TokenStream {
-    let is_capitalised = |path: &syn::Path| {
-        path.segments
-            .last()
-            .is_some_and(|last| last.ident.to_string().starts_with(char::is_uppercase))
-    };
-    match expr {
-        Expr::Group(group) => pattern_of(&group.expr),
-        Expr::Lit(_) => quote!(#expr),
-        Expr::Path(path) if is_capitalised(&path.path) => quote!(#expr),
-        Expr::Call(call) if matches!(&*call.func, Expr::Path(path) if is_capitalised(&path.path)) =>
-        {
-            let (variant, fields) = (&call.func, call.args.iter().map(pattern_of));
-            quote!(#variant(#(#fields),*))
-        }
-        Expr::Struct(literal) => {
-            let path = &literal.path;
-            let (members, fields): (Vec<_>, Vec<_>) = literal
-                .fields
-                .iter()
-                .map(|field| (&field.member, pattern_of(&field.expr)))
-                .unzip();
-            quote!(#path { #(#members: #fields,)* .. })
-        }
-        _ => quote!(_),
-    }
-}
-
-/// Whether `absent = expr` says which errors it means, and so does not match them all.
-pub(crate) fn names_an_error(expr: &Expr) -> bool {
-    pattern_of(expr).to_string() != "_"
 }

@@ -2,9 +2,10 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::Ident;
 use syn::spanned::Spanned;
 
-use super::Expansion;
+use super::{Expansion, located};
 use crate::mentions::hidden;
 
 impl Expansion<'_> {
@@ -35,7 +36,7 @@ impl Expansion<'_> {
         let validation = options.validate.as_ref().map(|condition| {
             let output = &function.output;
             let nothing = absent.clone().unwrap_or_else(|| quote_spanned!(Span::call_site().located_at(output.span())=> #private::invalid::<#output>()));
-            quote!(if !(#condition) { return #nothing; })
+            quote!(if !(#condition) { #private::unanswered(); return #nothing; })
         });
         let on_hit = match &absent {
             Some(absent) => quote!(return match #value {
@@ -47,7 +48,11 @@ impl Expansion<'_> {
             }),
         };
 
-        let look_up = self.look_up(&quote!(#returns.value()));
+        let look_up = self.look_up(|at| {
+            let returns = located(returns, at);
+            quote_spanned!(at=> #returns.value())
+        });
+        let admission = self.admission(&holds);
         let (terms, error_rules, final_rules) =
             (self.terms(), self.error_rules(), self.final_rules());
         let (keep, conclusion) = self.conclusion(&quote!(#outcome));
@@ -64,8 +69,9 @@ impl Expansion<'_> {
         };
 
         quote! {
-            #validation
             let #holds = (&&#returns.value()).__cached_holds();
+            let (#returns, #holds) = #admission;
+            #validation
             let (#call, #rules) = {
                 #look_up
                 if let ::core::option::Option::Some(#value) = #private::hit(#cache, &#key, #version, #tagged) {
@@ -83,5 +89,18 @@ impl Expansion<'_> {
             };
             #conclusion
         }
+    }
+
+    /// Checks the value's type, once, and under the return type.
+    fn admission(&self, holds: &Ident) -> TokenStream {
+        let (private, (first, last)) = (&self.private, self.output_ends());
+        let check = if self.options.local {
+            quote!(local)
+        } else {
+            quote!(shared)
+        };
+        let returns = located(&self.returns, first);
+        let with = quote_spanned!(last=> .with(#holds));
+        quote!(#private::#check(#returns #with))
     }
 }
