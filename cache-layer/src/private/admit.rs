@@ -1,11 +1,23 @@
 //! Checks that make one mistake one error.
 //!
-//! Each gives its argument back under an associated type. When the check fails that type is
-//! unknown, so the compiler is silent about every later bound on it.
+//! Each gives its argument back under a type parameter that only a passed check determines, so
+//! after a failure the compiler is silent about every later bound on it. With one implementation
+//! the compiler would infer that parameter regardless, so each trait has a second, for no type.
 
 use super::shape::{Holds, Returns};
 use crate::key::View;
 use crate::{Cache, Storable};
+
+#[derive(Debug)]
+pub enum Passed {}
+
+#[derive(Debug)]
+pub enum Failed {}
+
+/// No type implements this.
+pub trait Impossible {
+    fn impossible<T>() -> T;
+}
 
 /// A function's return type, taken apart.
 type Shape<R, V, E, T> = (Returns<R, V, E>, Holds<V, T>);
@@ -16,15 +28,19 @@ type Shape<R, V, E, T> = (Returns<R, V, E>, Holds<V, T>);
     note = "derive those traits, or add `local = true` to keep values in this process, which needs no serde",
     note = "to cache the response of an axum handler or a tonic method, use `CacheLayer`"
 )]
-pub trait SharedValue: Sized {
-    type Value;
-    fn admit<R, E, T>(shape: Shape<R, Self, E, T>) -> Shape<R, Self::Value, E, T>;
+pub trait SharedValue<Check, W>: Sized {
+    fn admit<R, E, T>(shape: Shape<R, Self, E, T>) -> Shape<R, W, E, T>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<V: Storable> SharedValue for V {
-    type Value = V;
+impl<V: Impossible> SharedValue<Failed, ()> for V {
+    fn admit<R, E, T>(_: Shape<R, V, E, T>) -> Shape<R, (), E, T> {
+        V::impossible()
+    }
+}
 
+#[diagnostic::do_not_recommend]
+impl<V: Storable> SharedValue<Passed, V> for V {
     #[inline]
     fn admit<R, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V, E, T> {
         shape
@@ -32,7 +48,9 @@ impl<V: Storable> SharedValue for V {
 }
 
 #[inline]
-pub fn shared<R, V: SharedValue, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V::Value, E, T> {
+pub fn shared<R, V: SharedValue<Check, W>, E, T, Check, W>(
+    shape: Shape<R, V, E, T>,
+) -> Shape<R, W, E, T> {
     V::admit(shape)
 }
 
@@ -42,15 +60,19 @@ pub fn shared<R, V: SharedValue, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V::
     note = "derive `Clone`, or return it in an `Arc`",
     note = "to cache the response of an axum handler or a tonic method, use `CacheLayer`"
 )]
-pub trait LocalValue: Sized {
-    type Value;
-    fn admit<R, E, T>(shape: Shape<R, Self, E, T>) -> Shape<R, Self::Value, E, T>;
+pub trait LocalValue<Check, W>: Sized {
+    fn admit<R, E, T>(shape: Shape<R, Self, E, T>) -> Shape<R, W, E, T>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<V: Clone + Send + Sync + 'static> LocalValue for V {
-    type Value = V;
+impl<V: Impossible> LocalValue<Failed, ()> for V {
+    fn admit<R, E, T>(_: Shape<R, V, E, T>) -> Shape<R, (), E, T> {
+        V::impossible()
+    }
+}
 
+#[diagnostic::do_not_recommend]
+impl<V: Clone + Send + Sync + 'static> LocalValue<Passed, V> for V {
     #[inline]
     fn admit<R, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V, E, T> {
         shape
@@ -58,7 +80,9 @@ impl<V: Clone + Send + Sync + 'static> LocalValue for V {
 }
 
 #[inline]
-pub fn local<R, V: LocalValue, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V::Value, E, T> {
+pub fn local<R, V: LocalValue<Check, W>, E, T, Check, W>(
+    shape: Shape<R, V, E, T>,
+) -> Shape<R, W, E, T> {
     V::admit(shape)
 }
 
@@ -68,15 +92,17 @@ pub fn local<R, V: LocalValue, E, T>(shape: Shape<R, V, E, T>) -> Shape<R, V::Va
     note = "derive those traits, or say what identifies the call with `key = ...`",
     note = "use `skip(...)` only if the result does not depend on it: callers that differ in a skipped argument, such as a tenant, share one entry"
 )]
-pub trait KeyPart {
-    type View;
-    fn admit(self) -> Self::View;
+pub trait KeyPart<Check, W> {
+    fn admit(self) -> W;
 }
 
 #[diagnostic::do_not_recommend]
-impl<V: View> KeyPart for V {
-    type View = V;
+impl<V: Impossible> KeyPart<Failed, ()> for V {
+    fn admit(self) {}
+}
 
+#[diagnostic::do_not_recommend]
+impl<V: View> KeyPart<Passed, V> for V {
     #[inline]
     fn admit(self) -> V {
         self
@@ -84,7 +110,7 @@ impl<V: View> KeyPart for V {
 }
 
 #[inline]
-pub fn part<V: KeyPart>(view: V) -> V::View {
+pub fn part<V: KeyPart<Check, W>, Check, W>(view: V) -> W {
     view.admit()
 }
 

@@ -8,15 +8,17 @@ pub trait IntoDuration {
     fn into_duration(self) -> Duration;
 }
 
+#[diagnostic::do_not_recommend]
 impl IntoDuration for Duration {
     fn into_duration(self) -> Duration {
         self
     }
 }
 
-impl<D: IntoDuration + Copy> IntoDuration for &D {
+#[diagnostic::do_not_recommend]
+impl IntoDuration for &Duration {
     fn into_duration(self) -> Duration {
-        (*self).into_duration()
+        *self
     }
 }
 
@@ -27,6 +29,13 @@ macro_rules! seconds {
             /// A time that has already passed is zero.
             fn into_duration(self) -> Duration {
                 Duration::from_secs(self.try_into().unwrap_or(0))
+            }
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl IntoDuration for &$int {
+            fn into_duration(self) -> Duration {
+                (*self).into_duration()
             }
         }
     )+};

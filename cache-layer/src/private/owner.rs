@@ -7,6 +7,7 @@ use std::borrow::{Borrow, Cow};
 use std::marker::PhantomData;
 
 use super::Probe;
+use super::admit::{Failed, Impossible, Passed};
 
 #[diagnostic::on_unimplemented(
     message = "a background load needs its own copy of `{Self}`, which is not `Clone`",
@@ -14,15 +15,17 @@ use super::Probe;
     note = "implement `Clone`, or pass it in an `Arc`",
     note = "or add `background = false`: one caller then reloads while the others get the old value"
 )]
-pub trait Detach {
-    type Owned: Borrow<Self> + Clone;
-    fn detach(&self) -> Self::Owned;
+pub trait Detach<Check, Owned> {
+    fn detach(&self) -> Owned;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: ToOwned<Owned: Clone> + ?Sized> Detach for T {
-    type Owned = T::Owned;
+impl<T: Impossible + ?Sized> Detach<Failed, ()> for T {
+    fn detach(&self) {}
+}
 
+#[diagnostic::do_not_recommend]
+impl<T: ToOwned + ?Sized> Detach<Passed, T::Owned> for T {
     fn detach(&self) -> T::Owned {
         self.to_owned()
     }
@@ -72,7 +75,7 @@ macro_rules! owner {
 owner!(Borrowed: OwnBorrowed for &Probe<&T>);
 
 impl<T: ?Sized> Borrowed<T> {
-    pub fn own<U: Detach + ?Sized>(self, argument: &U) -> (U::Owned, Borrowed<U>) {
+    pub fn own<U: Detach<Check, O> + ?Sized, Check, O>(self, argument: &U) -> (O, Borrowed<U>) {
         (argument.detach(), Borrowed(PhantomData))
     }
 
@@ -84,7 +87,10 @@ impl<T: ?Sized> Borrowed<T> {
 owner!(Optional: OwnBorrowed for &Probe<Option<&T>>);
 
 impl<T: ?Sized> Optional<T> {
-    pub fn own<U: Detach + ?Sized>(self, argument: Option<&U>) -> (Option<U::Owned>, Optional<U>) {
+    pub fn own<U: Detach<Check, O> + ?Sized, Check, O>(
+        self,
+        argument: Option<&U>,
+    ) -> (Option<O>, Optional<U>) {
         (argument.map(U::detach), Optional(PhantomData))
     }
 
@@ -96,7 +102,10 @@ impl<T: ?Sized> Optional<T> {
 owner!(Slice: OwnNested for &&Probe<&[&T]>);
 
 impl<T: ?Sized> Slice<T> {
-    pub fn own<U: Detach + ?Sized>(self, argument: &[&U]) -> (Vec<U::Owned>, Slice<U>) {
+    pub fn own<U: Detach<Check, O> + ?Sized, Check, O>(
+        self,
+        argument: &[&U],
+    ) -> (Vec<O>, Slice<U>) {
         (
             argument.iter().copied().map(U::detach).collect(),
             Slice(PhantomData),
@@ -112,7 +121,10 @@ impl<T: ?Sized> Slice<T> {
 owner!(List: OwnBorrowed for &Probe<Vec<&T>>);
 
 impl<T: ?Sized> List<T> {
-    pub fn own<U: Detach + ?Sized>(self, argument: Vec<&U>) -> (Vec<U::Owned>, List<U>) {
+    pub fn own<U: Detach<Check, O> + ?Sized, Check, O>(
+        self,
+        argument: Vec<&U>,
+    ) -> (Vec<O>, List<U>) {
         (
             argument.into_iter().map(U::detach).collect(),
             List(PhantomData),
