@@ -243,7 +243,7 @@ fn timing(expr: &Expr) -> Result<Timing> {
             "forever" => Ok(Timing::Forever),
             text => humantime::parse_duration(text)
                 .map(Timing::Literal)
-                .map_err(|error| invalid(&error)),
+                .map_err(|_| invalid(&"each number needs a unit: ms, s, m, h or d")),
         },
         Expr::Lit(_) => Err(invalid(&"not a whole number or a string")),
         Expr::Unary(negative)
