@@ -139,6 +139,7 @@ impl Expansion<'_> {
                     return #value;
                 }
                 #setup
+                #[allow(clippy::diverging_sub_expression)]
                 let #value: #output = { #body };
                 #[allow(unreachable_code)]
                 #value

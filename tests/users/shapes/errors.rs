@@ -100,7 +100,7 @@ async fn an_error_that_is_not_send_leaves_the_future_send() {
 
 #[tokio::test(start_paused = true)]
 async fn the_usual_catch_all_errors_can_report_a_refusal() {
-    #[cached(ttl = 10, refresh_ahead = 1, guard = DB, failure = |error| error.is::<io::Error>())]
+    #[cached(ttl = 10, refresh_ahead = 1, guard = DB, failure = |error| error.root_cause().is::<io::Error>())]
     async fn with_anyhow(text: &str) -> anyhow::Result<Option<u8>> {
         Ok(Some(text.parse()?))
     }
