@@ -67,6 +67,8 @@ pub(crate) struct Lease {
     master: u64,
     scopes: Vec<Target>,
     versions: Vec<Version>,
+    /// The places in `scopes` of the tags that were created for this load, and nothing needs yet.
+    new_tags: Vec<usize>,
 }
 
 /// Lets whoever fences a load free its lease without waiting for the load.
@@ -133,6 +135,10 @@ impl Link {
             // The lease exists before the command is sent. A command that times out may still
             // run, and then the release that follows it on the connection undoes it.
             let mut lease = Lease::new(link.clone(), id, path, token, session.master);
+            let new_tags = (scopes.iter().zip(&versions).enumerate())
+                .filter(|(_, (scope, seen))| matches!(scope, Target::Tag(_)) && seen.id().is_none())
+                .map(|(place, _)| place)
+                .collect();
             let versions = link.create_versions(&session, &scopes, &versions, until);
             let (reply, versions) = try_join(session.run(&CLAIM, command), versions).await?;
             let items = reply.items();
@@ -140,6 +146,7 @@ impl Link {
             match (text(0), text(1), items.get(2)) {
                 (Some("won"), Some(token), Some(Reply::Bytes(found))) => {
                     lease.adopt(token);
+                    lease.new_tags = new_tags;
                     (lease.found, lease.scopes, lease.versions) =
                         (Stamp(found.clone()), scopes, versions);
                     Ok(Claim::Won(lease))
@@ -233,6 +240,7 @@ impl Lease {
             master,
             scopes: Vec::new(),
             versions: Vec::new(),
+            new_tags: Vec::new(),
         }
     }
 
@@ -254,13 +262,22 @@ impl Lease {
 
     /// Writes `record`, or deletes the entry, and says whether the lease was still good.
     pub(crate) async fn store(
-        self,
+        mut self,
         record: Option<&Record>,
         write: Write,
         release: Release,
     ) -> Result<bool, Fault> {
+        if record.is_some() && write != Write::Spare {
+            self.new_tags.clear();
+        }
         let link = self.handle.link.clone();
         let keep_until = record.map_or(Time::LONG_AGO, |record| record.keep_until);
+        // An entry that is only for those who wait is not worth keeping a tag for.
+        let needed_until = if write == Write::Spare {
+            Time::LONG_AGO
+        } else {
+            keep_until
+        };
         let (purpose, message) = match write {
             Write::Fill => ("fill", Message::Released(self.path.clone(), release)),
             Write::Spare => ("spare", Message::Released(self.path.clone(), release)),
@@ -284,7 +301,8 @@ impl Lease {
                 return Err(Fault::Down);
             }
             let link = &self.handle.link;
-            let extended = link.extend_versions(&session, &self.scopes, &self.versions, keep_until);
+            let extended =
+                link.extend_versions(&session, &self.scopes, &self.versions, needed_until);
             let added = async {
                 match write {
                     Write::Replace => link.add_to_filter(&session, &self.path).await,
@@ -305,6 +323,9 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.handle.release(Release::Free);
+        for &place in &self.new_tags {
+            (self.handle.link).abandon_version(&self.scopes[place], &self.versions[place]);
+        }
     }
 }
 

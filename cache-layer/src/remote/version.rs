@@ -21,6 +21,7 @@ use crate::clock::{Clock, Time};
 /// How long the time of a tag's invalidation is remembered.
 pub(super) const LONGEST_SETTLING: Duration = Duration::from_secs(60);
 
+static ABANDON: Script = Script::new(include_str!("lua/abandon.lua"));
 static VERSION: Script = Script::new(include_str!("lua/version.lua"));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +95,13 @@ impl Link {
             }
             let create = async || {
                 let id = format!("{:x}", fastrand::u64(1..));
+                // Callers choose tags, so a new one outlasts only its load until a store extends it.
+                let until = match scope {
+                    Target::Tag(_) => {
+                        until.min(Clock::System.now() + self.settings.longest_load / 2)
+                    }
+                    _ => until,
+                };
                 let reply = session
                     .run(&VERSION, self.version_command(scope, &id, until))
                     .await?;
@@ -131,6 +139,18 @@ impl Link {
         )
         .await
         .map(drop)
+    }
+
+    /// Has a version that was created for a load which stored nothing go within a lease.
+    pub(super) fn abandon_version(&self, scope: &Target, version: &Version) {
+        let lease = self.settings.lease;
+        let command = ABANDON
+            .on(&self.names.of(scope))
+            .arg(format_args!("{:x}", version.id))
+            .arg(self.offset().to_redis(version.lasts_until).0)
+            .arg(self.offset().to_redis(Clock::System.now() + lease).0)
+            .arg(lease.as_millis());
+        drop(self.run(&ABANDON, command));
     }
 
     fn version_command(&self, scope: &Target, new: &str, until: Time) -> Command {
