@@ -185,14 +185,14 @@ impl Link {
 
         let link = self.clone();
         Delivery(self.runtime.spawn(async move {
-            let mut outcome = Ok(());
-            for chunk in numbered.chunks(SENT_TOGETHER) {
-                match outcome {
-                    Ok(()) => outcome = link.deliver(chunk).await,
-                    Err(_) => link.settle(chunk.iter().map(|sent| (sent, false))),
+            let mut chunks = numbered.chunks(SENT_TOGETHER);
+            while let Some(chunk) = chunks.next() {
+                if let Err(fault) = link.deliver(chunk).await {
+                    link.settle(chunks.flatten().map(|sent| (sent, false)));
+                    return Err(fault);
                 }
             }
-            outcome
+            Ok(())
         }))
     }
 
@@ -293,7 +293,9 @@ impl Link {
 
     fn settle<'a>(&self, outcomes: impl Iterator<Item = (&'a (u64, Change), bool)>) {
         let mut state = self.outbox.state.lock();
+        let mut has_failed = false;
         for ((serial, change), delivered) in outcomes {
+            has_failed |= !delivered;
             if let Some(pending) = state
                 .pending
                 .get_mut(&change.target)
@@ -306,7 +308,10 @@ impl Link {
                 }
             }
         }
-        state.shrink();
+        // Shrinking visits everything queued, which a long list must not pay for at each chunk.
+        if has_failed {
+            state.shrink();
+        }
         drop(state);
         self.outbox.progress.notify_waiters();
     }
