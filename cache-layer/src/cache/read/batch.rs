@@ -11,7 +11,8 @@ use super::duty::Duty;
 use super::lead::Led;
 use super::member::{Seat, Wait};
 use super::seek::Step;
-use super::{Failure, Life, Reply, Request, Value};
+use super::{Answer, Failure, Life, Reply, Request, Value};
+use crate::cache::{Source, Status};
 use crate::guard::{Patience, Permit};
 use crate::key::Key;
 
@@ -80,8 +81,22 @@ pub(crate) async fn read_batch<K: Key, V: Value, O: BatchOrigin<V>>(
     origin: &O,
     detach: impl Fn(Revalidation<K, V>) -> Option<Revalidation<K, V>>,
 ) -> Values<V, O::Error> {
+    let progress = read_all(requests, origin, detach).await;
+    if let Some(request) = requests.first() {
+        let status = progress.as_ref().ok().and_then(|progress| progress.status);
+        request.context.report(status);
+    }
+    progress.map(|progress| progress.values)
+}
+
+async fn read_all<K: Key, V: Value, O: BatchOrigin<V>>(
+    requests: &[Arc<Request<K, V>>],
+    origin: &O,
+    detach: impl Fn(Revalidation<K, V>) -> Option<Revalidation<K, V>>,
+) -> Result<Progress<K, V>, Reply<V, O::Error>> {
     let mut progress = Progress {
         values: vec![None; requests.len()],
+        status: None,
         seats: Vec::new(),
         duties: Vec::new(),
     };
@@ -108,8 +123,8 @@ pub(crate) async fn read_batch<K: Key, V: Value, O: BatchOrigin<V>>(
         } else {
             Patience::Wait
         };
-        perform(duties, origin, patience, |place, value| {
-            progress.values[place] = value
+        perform(duties, origin, patience, |place, answer| {
+            progress.answer(place, answer)
         })
         .await?;
 
@@ -128,7 +143,7 @@ pub(crate) async fn read_batch<K: Key, V: Value, O: BatchOrigin<V>>(
         }
         drop(waits);
         if !progress.owes_load() {
-            return Ok(progress.values);
+            return Ok(progress);
         }
         open.retain(|&place| is_open[place]);
     }
@@ -136,6 +151,8 @@ pub(crate) async fn read_batch<K: Key, V: Value, O: BatchOrigin<V>>(
 
 struct Progress<K: Key, V: Value> {
     values: Vec<Option<V>>,
+    /// The furthest source and the greatest age so far.
+    status: Option<Status>,
     seats: Seats<K, V>,
     duties: Duties<K, V>,
 }
@@ -147,15 +164,30 @@ impl<K: Key, V: Value> Progress<K, V> {
         step: Step<K, V>,
     ) -> Result<(), Reply<V, std::convert::Infallible>> {
         match step {
-            Step::Reply(Reply::Answer(answer)) => self.values[place] = answer.value,
+            Step::Reply(Reply::Answer(answer)) => self.answer(place, answer),
             Step::Reply(reply) => return Err(reply),
             Step::Revalidate(answer, seat) => {
-                self.values[place] = answer.value;
+                self.answer(place, answer);
                 self.seats.push((place, seat));
             }
             Step::Load(duty) => self.duties.push((place, duty)),
         }
         Ok(())
+    }
+
+    fn answer(&mut self, place: usize, Answer { value, status }: Answer<V>) {
+        let distance = |source: &Source| match source {
+            Source::Filter => 0,
+            Source::Local => 1,
+            Source::Redis => 2,
+            Source::Merged => 3,
+            Source::Load => 4,
+            Source::Stale => 5,
+        };
+        self.values[place] = value;
+        let all = self.status.get_or_insert(status);
+        all.source = std::cmp::max_by_key(all.source, status.source, distance);
+        all.age = all.age.max(status.age);
     }
 
     fn owes_load(&self) -> bool {
@@ -175,7 +207,7 @@ async fn perform<K: Key, V: Value, O: BatchOrigin<V>>(
     duties: Duties<K, V>,
     origin: &O,
     patience: Patience,
-    mut answer: impl FnMut(usize, Option<V>),
+    mut answer: impl FnMut(usize, Answer<V>),
 ) -> Result<(), Reply<V, O::Error>> {
     if duties.is_empty() {
         return Ok(());
@@ -218,7 +250,7 @@ async fn perform<K: Key, V: Value, O: BatchOrigin<V>>(
         places
             .into_iter()
             .zip(stale)
-            .for_each(|(place, stale)| answer(place, stale.value));
+            .for_each(|(place, stale)| answer(place, stale));
         return Ok(());
     };
     let keeps = places.into_iter().zip(duties).zip(found).map(
@@ -228,7 +260,7 @@ async fn perform<K: Key, V: Value, O: BatchOrigin<V>>(
     in_windows(keeps)
         .await
         .into_iter()
-        .for_each(|(place, kept)| answer(place, kept.value));
+        .for_each(|(place, kept)| answer(place, kept));
     Ok(())
 }
 
@@ -237,3 +269,7 @@ fn finish(permit: Option<Permit>, failed: bool) {
         permit.finish(failed);
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/batches.md")]
+struct Manual;

@@ -1,0 +1,10 @@
+//! Missing keys and cold caches do not reach the origin in bulk.
+
+mod absences;
+mod batches;
+mod filter;
+mod filter_faults;
+mod fleet;
+mod shop;
+mod tags;
+mod warm_up;
