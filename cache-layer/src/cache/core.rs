@@ -5,11 +5,13 @@
 
 use std::any::{Any, type_name};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::flight::{Flight, Outcome};
+use super::flight::{Flight, Marks, Outcome};
 use super::shelf::Shelf;
 use super::sync::Mutex;
 use crate::clock::{Clock, Time};
@@ -35,6 +37,8 @@ pub(crate) struct Core<K, V> {
     /// The types of another cache that had this name first. This one then stays out of Redis.
     pub(crate) rival: Option<&'static str>,
     flights: Box<Mutex<Flights<V>>>,
+    /// Boxed like the lock, to keep writes away from what a hit reads.
+    changes: Box<AtomicU64>,
 }
 
 pub(super) type Flights<V> = HashMap<KeyId, Arc<Flight<V>>>;
@@ -66,12 +70,28 @@ impl<K: Key, V: Clone> Core<K, V> {
             spec,
             rival,
             flights: Box::default(),
+            changes: Box::default(),
         }
     }
 
     /// While `work` runs, no flight begins or fills and nothing is invalidated.
     pub(super) fn with_flights<T>(&self, work: impl FnOnce(&mut Flights<V>) -> T) -> T {
         work(&mut self.flights.lock())
+    }
+
+    pub(super) fn marks(&self) -> Marks {
+        Marks {
+            era: self.tier.era(),
+            changes: self.changes.load(SeqCst),
+        }
+    }
+
+    /// Keeps the loads of a key that have begun from being stored or joined.
+    pub(super) fn fence(&self, flights: &mut Flights<V>, id: KeyId) {
+        self.changes.fetch_add(1, SeqCst);
+        if let Some(flight) = flights.remove(&id) {
+            flight.fence();
+        }
     }
 
     /// Updates the tier and the flight's stale copy together, unless the flight is fenced.
@@ -227,9 +247,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
 
     fn invalidate(&self, id: KeyId) {
         let mut flights = self.flights.lock();
-        if let Some(flight) = flights.remove(&id) {
-            flight.fence();
-        }
+        self.fence(&mut flights, id);
         self.tier.remove(id);
     }
 
@@ -242,6 +260,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCore for Core<K, V> {
 
     fn clear(&self) {
         let mut flights = self.flights.lock();
+        self.changes.fetch_add(1, SeqCst);
         flights.drain().for_each(|(_, flight)| flight.fence());
         self.counters.ledger.cleared(self.tier.size().0);
         self.tier.clear();

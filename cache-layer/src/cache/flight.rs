@@ -15,7 +15,7 @@ use super::read::{Failure, Plea};
 use super::sync::Mutex;
 use crate::clock::Time;
 use crate::guard::{Guard, Rejected};
-use crate::local::{Entry, Tags};
+use crate::local::{Entry, Era, Tags};
 use crate::remote::{LeaseHandle, Release};
 
 const MOST_SEATS: usize = 32;
@@ -23,6 +23,7 @@ const MOST_SEATS: usize = 32;
 pub(super) struct Flight<V> {
     /// Held from before the first read, so that no invalidation of a tag is missed.
     pub(super) tags: Tags,
+    pub(super) began: Marks,
     /// It rises from zero only under the lock of the table of flights.
     pub(super) members: AtomicUsize,
     /// Closed when there is an outcome, which wakes everyone in line.
@@ -30,6 +31,14 @@ pub(super) struct Flight<V> {
     state: Mutex<State<V>>,
     changed: Notify,
     released: Notify,
+}
+
+/// How far a cache's history has come.
+#[derive(Clone, Copy)]
+pub(super) struct Marks {
+    pub(super) era: Era,
+    /// Invalidations and replacements of any of its keys, and clearings.
+    pub(super) changes: u64,
 }
 
 pub(super) struct State<V> {
@@ -71,7 +80,7 @@ pub(super) enum Outcome<V> {
 
 impl<V> Flight<V> {
     /// A flight whose one seat is taken by its first member.
-    pub(super) fn new(tags: Tags, stale: Option<Arc<Entry<V>>>, now: Time) -> Self {
+    pub(super) fn new(tags: Tags, stale: Option<Arc<Entry<V>>>, began: Marks, now: Time) -> Self {
         let state = State {
             outcome: None,
             stale,
@@ -84,6 +93,7 @@ impl<V> Flight<V> {
         };
         Self {
             tags,
+            began,
             members: AtomicUsize::new(0),
             seats: Semaphore::new(0),
             state: Mutex::new(state),

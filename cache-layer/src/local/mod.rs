@@ -36,7 +36,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Counts the events that touch every entry at once, so that each takes constant time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Era(u64);
 
 // The fields that a hit reads come first, to share a cache line.

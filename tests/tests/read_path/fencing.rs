@@ -1,9 +1,11 @@
 //! An invalidation wins against every load that began before it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use cache_layer::{Policy, Store, cached};
 use cache_layer_tests::{Proxy, Redis, Role, eventually, eventually_async, within};
+use futures_util::FutureExt;
 
 use crate::fleet::{self, Order, Report, await_waiters, begin_load, expect_value};
 use crate::origin::{
@@ -213,7 +215,7 @@ async fn a_cancelled_invalidation_is_still_delivered() {
 
     proxy.all().stall();
     origin.write(2);
-    assert!(futures_util::FutureExt::now_or_never(store.scope(ROWS.invalidate(&1))).is_none());
+    assert!(store.scope(ROWS.invalidate(&1)).now_or_never().is_none());
     // This read must wait for the delivery, and not take the old value that Redis still has.
     let read = start_reads(&store, &origin, 1, 1).await;
     proxy.heal();
@@ -266,4 +268,61 @@ async fn local_ttl_bounds_an_operators_del() {
     })
     .await;
     assert_eq!(origin.loads(), 2);
+}
+
+#[cached(ttl = "1ms", stale_if_error = 3600, cache = ROWS, skip(origin))]
+async fn with_shared_error(origin: &Origin, id: u64) -> Result<Option<u32>, &'static str> {
+    origin.read().await.map_err(|Down| "down")
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_by_a_waiter_whose_flight_has_ended() {
+    for (invalidated, expected) in [(1, Err("down")), (2, Ok(Some(1)))] {
+        let origin = Origin::open();
+        let test = async {
+            with_shared_error(&origin, 1).await.unwrap();
+            tokio::time::advance(Duration::from_secs(1)).await;
+            origin.set_down(true);
+            origin.gate.close();
+            let mut leader = pin!(with_shared_error(&origin, 1));
+            let mut waiter = pin!(with_shared_error(&origin, 1));
+            assert!((&mut leader).now_or_never().is_none());
+            assert!((&mut waiter).now_or_never().is_none());
+
+            origin.gate.open();
+            assert_eq!(leader.await, Ok(Some(1)));
+            ROWS.invalidate(&invalidated).await.unwrap();
+            assert_eq!((waiter.await, origin.loads()), (expected, 2));
+        };
+        alone().scope(test).await;
+    }
+}
+
+#[cached(ttl = 3600, cache = ROWS, tags = ["a"], skip(origin))]
+async fn tagged_a(origin: &Origin, id: u64) -> Row {
+    origin.read().await
+}
+
+#[cached(ttl = 3600, cache = ROWS, tags = ["b"], skip(origin))]
+async fn tagged_b(origin: &Origin, id: u64) -> Row {
+    origin.read().await
+}
+
+#[tokio::test]
+async fn a_waiter_that_takes_over_stores_under_its_own_tags() {
+    let (store, origin) = (alone(), Origin::paused());
+    let test = async {
+        let mut leader = Box::pin(tagged_a(&origin, 1));
+        let mut waiter = pin!(tagged_b(&origin, 1));
+        assert!((&mut leader).now_or_never().is_none());
+        assert!((&mut waiter).now_or_never().is_none());
+        drop(leader);
+        origin.gate.open();
+        assert_eq!(waiter.await, Ok(Some(1)));
+
+        origin.write(2);
+        store.invalidate_tag("b").await.unwrap();
+        assert_eq!(tagged_b(&origin, 1).await, Ok(Some(2)));
+    };
+    store.scope(test).await;
 }

@@ -5,6 +5,7 @@ mod expiry;
 mod failed_loads;
 mod fencing;
 mod fleet;
+mod gaps;
 mod merging;
 mod origin;
 mod outage;

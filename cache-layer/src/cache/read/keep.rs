@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Duty<K, V> {
             request,
             stake,
             seat,
-            mut era,
+            era,
             ..
         } = self;
         let Some(seat) = seat else {
@@ -58,12 +58,7 @@ impl<K: Key, V: Value> Duty<K, V> {
 
         let stored = match stake {
             Stake::Leased { lease, .. } if is_replacement || !seat.flight.state().is_closed => {
-                let sent_in = request.core.tier.era();
-                let stored = seat.store(lease, &mut entry, invalidated_at).await;
-                if matches!(stored, Stored::Yes) {
-                    era = sent_in;
-                }
-                stored
+                seat.store(lease, &mut entry, invalidated_at).await
             }
             Stake::Leased { .. } => Stored::No,
             Stake::Unleased(fault) => Stored::Unknown(fault),
@@ -161,7 +156,8 @@ impl<K: Key, V: Value> Duty<K, V> {
 }
 
 impl<K: Key, V: Value> Seat<K, V> {
-    /// Spends the lease. An entry that Redis takes is confirmed by that.
+    /// Spends the lease. That Redis takes an entry does not confirm it: the token says nothing of
+    /// a tag or a clearing, so the entry stays as old as its load.
     async fn store(&self, lease: Lease, entry: &mut Entry<V>, invalidated_at: Time) -> Stored {
         let request = &*self.request;
         let now = request.now();
@@ -205,7 +201,6 @@ impl<K: Key, V: Value> Seat<K, V> {
 
         match lease.store(record.as_ref(), write, release).await {
             Ok(true) if !is_oversized => {
-                entry.confirm_by = request.confirm_by(now);
                 entry.epoch = request
                     .store
                     .link()

@@ -73,6 +73,9 @@ impl Wait {
 pub(super) struct Member<K: Key, V: Value> {
     pub(super) request: Arc<Request<K, V>>,
     pub(super) flight: Arc<Flight<V>>,
+    /// Messages may have been missed between the flight's start and this call's, so what the
+    /// flight has or finds must be confirmed first.
+    is_after_gap: bool,
 }
 
 pub(super) enum Turn<K: Key, V: Value> {
@@ -81,7 +84,7 @@ pub(super) enum Turn<K: Key, V: Value> {
     Copy(Arc<Entry<V>>),
     Stale(Answer<V>),
     Over(Outcome<V>, Member<K, V>),
-    /// The flight has taken too long, and was given up.
+    /// The flight has taken too long and was given up, or its outcome is too old for this call.
     Again,
 }
 
@@ -92,6 +95,7 @@ impl<K: Key, V: Value> Member<K, V> {
         Self {
             request: request.clone(),
             flight: flight.clone(),
+            is_after_gap: request.core.tier.era() != flight.began.era,
         }
     }
 
@@ -105,8 +109,16 @@ impl<K: Key, V: Value> Member<K, V> {
 
     /// The flight's copy, if it is at least this good for this call right now.
     pub(super) fn copy(&self, at_least: Standing) -> Option<Arc<Entry<V>>> {
-        let stale = self.flight.state().stale.clone();
-        stale.filter(|entry| self.request.standing(entry, self.request.now()) >= at_least)
+        let request = &self.request;
+        let (mut stale, is_closed) = {
+            let state = self.flight.state();
+            (state.stale.clone()?, state.is_closed)
+        };
+        // No fence reaches a flight that has ended, so after a change only the tier can be trusted.
+        if is_closed && request.core.marks().changes != self.flight.began.changes {
+            stale = Arc::new(request.core.tier.get(&request.key)?);
+        }
+        (request.standing(&stale, request.now()) >= at_least).then_some(stale)
     }
 
     /// A stale answer, counted under its cause.
@@ -132,10 +144,14 @@ impl<K: Key, V: Value> Member<K, V> {
                     plea.cloned(),
                 )
             };
-            if let Some(outcome) = outcome {
-                return Turn::Over(outcome, self);
+            match outcome {
+                Some(_) if self.is_after_gap => return Turn::Again,
+                Some(outcome) => return Turn::Over(outcome, self),
+                None => {}
             }
-            if let Some(entry) = self.copy(Standing::Due) {
+            if !self.is_after_gap
+                && let Some(entry) = self.copy(Standing::Due)
+            {
                 return Turn::Copy(entry);
             }
 

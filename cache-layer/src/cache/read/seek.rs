@@ -64,6 +64,11 @@ impl<K: Key, V: Value> Request<K, V> {
             Entrance::Seat(seat) => seat,
             Entrance::Line(_) if !wait.is_allowed() => return None,
             Entrance::Line(member) => match member.wait(wait).await {
+                // What it loaded would be filed under the flight's tags, and outlive its own.
+                Turn::Seat(seat) if !seat.flight.tags.are(&self.terms.tags) => {
+                    self.core.retire(self.id, &seat.flight, || true);
+                    return None;
+                }
                 Turn::Seat(seat) => seat,
                 Turn::Copy(entry) => return Some(self.serve(entry, Source::Merged)),
                 Turn::Stale(answer) => return Some(Step::Reply(Reply::Answer(answer))),
@@ -119,9 +124,7 @@ impl<K: Key, V: Value> Request<K, V> {
     fn take_over(self: &Arc<Self>) -> Seat<K, V> {
         self.store.admit(&self.shelf.name, self.id.into());
         self.core.with_flights(|flights| {
-            if let Some(earlier) = flights.remove(&self.id) {
-                earlier.fence();
-            }
+            self.core.fence(flights, self.id);
             self.core.tier.mark_outdated(self.id);
             self.launch(flights, self.core.tier.get(&self.key), Purpose::Replace)
         })
@@ -134,7 +137,12 @@ impl<K: Key, V: Value> Request<K, V> {
         purpose: Purpose,
     ) -> Seat<K, V> {
         let tags = self.store.tags().hold(&self.terms.tags);
-        let flight = Arc::new(Flight::new(tags, stale.map(Arc::new), self.now()));
+        let flight = Arc::new(Flight::new(
+            tags,
+            stale.map(Arc::new),
+            self.core.marks(),
+            self.now(),
+        ));
         let seat = Member::new(self, &flight).seated(purpose);
         flights.insert(self.id, flight);
         seat
