@@ -173,8 +173,13 @@ impl Link {
         );
     }
 
+    /// A session that has failed counts at once, before the supervisor has had its turn.
     pub(super) fn is_down(&self) -> bool {
-        matches!(*self.state.borrow(), State::Down(_))
+        match &*self.state.borrow() {
+            State::Connecting => false,
+            State::Up(session) => session.failure().is_some(),
+            State::Down(_) => true,
+        }
     }
 
     /// Whether other processes' messages are arriving.
