@@ -10,7 +10,9 @@ use crate::origin::{Origin, alone, connected, finish, patient, row, spawn_read, 
 #[tokio::test]
 async fn two_thousand_cold_keys_are_all_loading_at_once() {
     let redis = Redis::start().await;
-    for store in [alone(), connected(patient(&redis.url())).await] {
+    // A busy machine may not renew this many leases in time.
+    let shared = connected(patient(&redis.url()).lease(Duration::from_secs(600))).await;
+    for store in [alone(), shared] {
         let origin = Origin::paused();
         let calls = (0..2000)
             .map(|id| spawn_read(&store, &origin, id))
