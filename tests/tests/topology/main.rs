@@ -1,0 +1,13 @@
+//! Every way of reaching Redis, and of losing it and getting it back.
+//!
+//! Each store has a link and a local tier of its own, so two stores stand for two processes.
+
+mod access;
+mod cluster;
+mod recovery;
+mod sentinel;
+mod settling;
+mod sharing;
+mod support;
+mod tls;
+mod warnings;

@@ -1,0 +1,130 @@
+//! A master under Sentinel.
+
+use cache_layer::{Source, Store, StoreBuilder};
+use cache_layer_tests::{Port, Redis, Sentinel, eventually_async};
+
+use crate::sharing;
+use crate::support::{LEAST_ACL, Origin, complains_of, follow, invalidate, pair, ready, shop};
+
+fn shop_at(set: &Sentinel) -> StoreBuilder {
+    shop().redis_sentinel(set.master_name(), set.urls())
+}
+
+#[tokio::test]
+async fn sharing_resumes_after_a_master_is_killed_and_after_one_freezes() {
+    let set = Sentinel::start().await;
+    let stores = pair(shop_at(&set)).await;
+    sharing::everything(&stores).await;
+    for fault in [Redis::kill, Redis::freeze] {
+        set.heal().await;
+        set.master().await.replicated().await;
+        fault(set.master().await);
+        follow(&stores, set.master().await).await;
+        sharing::everything(&stores).await;
+    }
+}
+
+#[tokio::test]
+async fn a_planned_failover_is_followed_while_the_old_master_still_takes_writes() {
+    let set = Sentinel::start().await;
+    let stores = pair(shop_at(&set)).await;
+    let old = set.master().await;
+    follow(&stores, set.failover().await).await;
+    assert_eq!(old.info("role").await.unwrap(), "master");
+    sharing::everything(&stores).await;
+}
+
+#[tokio::test]
+async fn invalidations_that_the_replica_never_got_are_replayed_to_it() {
+    let set = Sentinel::start().await;
+    let (origin, stores) = (Origin::default(), pair(shop_at(&set)).await);
+    let (master, replica) = (set.master().await, set.replica().await);
+    for id in [1, 2, 3] {
+        origin.read(&stores[0], id).await;
+    }
+    master.replicated().await;
+    master
+        .run(("ACL", "SETUSER", "harness", "-psync", "-sync"))
+        .await;
+    master.run(("CLIENT", "KILL", "TYPE", "replica")).await;
+
+    origin.commit();
+    invalidate(&stores[0], 1).await.unwrap();
+    stores[0].invalidate_tag("item:2").await.unwrap();
+    assert_eq!(replica.keys("shop:item:*").await.len(), 3);
+    master.kill();
+    follow(&stores, set.master().await).await;
+
+    for id in [1, 2] {
+        assert_eq!(origin.read(&stores[0], id).await.0, 1);
+        origin.becomes(&stores[1], id, 1).await;
+    }
+    assert_eq!(origin.read(&stores[1], 3).await, (0, Source::Redis));
+}
+
+#[tokio::test]
+async fn a_lease_from_the_old_master_stores_nothing_in_the_new_one() {
+    let set = Sentinel::start().await;
+    let (origin, stores) = (Origin::default(), pair(shop_at(&set)).await);
+    origin.gate.close();
+    let fail_over = async {
+        origin.gate.reached(1).await;
+        set.master().await.replicated().await;
+        let master = set.failover().await;
+        follow(&stores, master).await;
+        assert_eq!(master.keys("shop:item:1").await.len(), 1, "the lease");
+        origin.gate.open();
+    };
+    tokio::join!(origin.read(&stores[0], 1), fail_over);
+    assert_eq!(origin.read(&stores[1], 1).await.1, Source::Load);
+}
+
+#[tokio::test]
+async fn one_sentinel_is_enough_and_none_is_needed_to_carry_on() {
+    let set = Sentinel::start().await;
+    set.sentinels()[0].freeze();
+    let nobody = Port::reserve();
+    let urls = [nobody.url(), set.urls()[0].clone(), set.urls()[1].clone()];
+    let stores = pair(shop().redis_sentinel("main", urls)).await;
+    set.sentinels().iter().for_each(Redis::kill);
+    sharing::everything(&stores).await;
+}
+
+#[tokio::test]
+async fn sentinels_and_master_have_credentials_of_their_own() {
+    let set = Sentinel::start_with(Redis::builder().user("shop", "p@ss/word", LEAST_ACL)).await;
+    let urls = set.sentinels().iter();
+    let urls = urls.map(|sentinel| sentinel.url_as("finder", "keeper") + "/3");
+    let builder = (shop().redis_sentinel("main", urls)).credentials("shop", "p@ss/word");
+    let stores = [(); 2].map(|()| builder.clone().build().unwrap());
+    let complaint = complains_of(&stores[0], "correct them in its URL").await;
+    assert!(!complaint.contains("keeper"));
+
+    let rights = ("+sentinel|master", "+sentinel|get-master-addr-by-name");
+    for sentinel in set.sentinels() {
+        sentinel
+            .run(("ACL", "SETUSER", "finder", "on", ">keeper", rights))
+            .await;
+    }
+    eventually_async("health", || async {
+        stores
+            .iter()
+            .map(Store::health)
+            .all(|health| health.is_ok())
+    })
+    .await;
+    sharing::everything(&stores).await;
+    let master = set.master().await;
+    assert_eq!(master.info("db0").await, None);
+    assert!(master.info("db3").await.is_some());
+    assert!(
+        master
+            .query::<String>(("CLIENT", "LIST"))
+            .await
+            .contains("user=shop")
+    );
+
+    let misnamed = shop().redis_sentinel("mian", set.urls()).build().unwrap();
+    complains_of(&misnamed, "check the master's name").await;
+    assert!(ready(shop_at(&set)).await.health().is_ok());
+}
