@@ -96,15 +96,14 @@ impl Sentinel {
     pub async fn failover(&self) -> &Redis {
         let replica = self.replica().await;
         let sentinel = self.running_sentinels().next().expect("a live sentinel");
-        // Refused while the last failover is winding up, or the replica's state is not yet known.
-        until("a sentinel to begin the failover", || async {
-            sentinel
-                .try_query::<()>(("SENTINEL", "FAILOVER", NAME))
-                .await
-                .is_ok()
-        })
-        .await;
         until("the replica to be promoted", || async {
+            let seen: Fields = sentinel.query(("SENTINEL", "MASTER", NAME)).await;
+            if seen["flags"] == "master" && seen["port"] != replica.addr().port().to_string() {
+                // Refused while the replica's state is not yet known. On a busy machine it can
+                // also time out, and is then begun again.
+                let failover = ("SENTINEL", "FAILOVER", NAME);
+                sentinel.try_query::<()>(failover).await.ok()?;
+            }
             self.agreed_master()
                 .await
                 .filter(|master| master.addr() == replica.addr())
