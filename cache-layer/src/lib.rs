@@ -31,8 +31,9 @@ pub use guard::{
     GuardSnapshot, InvalidGuard, Rate, Refusals, RejectCause, Rejected,
 };
 pub use key::{Key, Secret};
-#[cfg(any(feature = "axum", feature = "grpc"))]
+#[cfg(feature = "http")]
 pub use layer::Peer;
+pub use layer::cache::CacheLayer;
 pub use layer::guard::GuardLayer;
 pub use observe::{Snapshot, Switch};
 #[cfg(feature = "tls")]

@@ -50,6 +50,7 @@ pub(super) struct State<V> {
     pub(super) trouble: Trouble,
     /// When the latest load began, or the flight if none has.
     pub(super) busy_since: Time,
+    pub(super) is_loading: bool,
     pub(super) pleas: Vec<Plea>,
     seats: usize,
     leases: Vec<LeaseHandle>,
@@ -87,6 +88,7 @@ impl<V> Flight<V> {
             is_closed: false,
             trouble: Trouble::None,
             busy_since: now,
+            is_loading: false,
             pleas: Vec::new(),
             seats: 1,
             leases: Vec::new(),
@@ -120,6 +122,15 @@ impl<V> Flight<V> {
         let is_news = stale.is_some();
         self.state().stale = stale;
         if is_news {
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// A load begins. `tell` wakes those in line, for the ones that waited only for this.
+    pub(super) fn begin_load(&self, now: Time, tell: bool) {
+        let mut state = self.state();
+        state.busy_since = now;
+        if !std::mem::replace(&mut state.is_loading, true) && tell {
             self.changed.notify_waiters();
         }
     }

@@ -17,9 +17,10 @@ use super::{
     Verdict,
 };
 use crate::Error;
+use crate::clock::Time;
 use crate::guard::Permit;
 use crate::key::{self, Key, Path, View};
-use crate::local::Limits;
+use crate::local::{Entry, Limits};
 use crate::observe::{Inspection, Switch};
 use crate::remote::{Change, Target};
 
@@ -65,6 +66,7 @@ type Bound<K, V> = (Arc<Shelf>, Arc<Core<K, V>>);
 pub(crate) enum Name {
     Declared(Cow<'static, str>),
     /// A layer's, set apart by its kind.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
     Layer {
         kind: &'static str,
         name: String,
@@ -250,6 +252,18 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
         version: Option<u32>,
         tagged: bool,
     ) -> Option<Option<V>> {
+        self.hit_with(key, version, tagged, |entry, _| Some(entry.value.clone()))
+    }
+
+    /// [`Cache::hit`], for a caller that makes its own answer of the entry and the time, or declines.
+    #[inline]
+    pub(crate) fn hit_with<Q: View<Key = K>, T>(
+        &self,
+        key: &Q,
+        version: Option<u32>,
+        tagged: bool,
+        take: impl FnOnce(&Entry<V>, Time) -> Option<T>,
+    ) -> Option<T> {
         let bound;
         let core = match (Context::shortcut(), self.global.get()) {
             (Shortcut::Global, Some((_, core)))
@@ -271,10 +285,20 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
             return None;
         }
         let now = core.clock.soon();
-        let found = core.tier.hit(key, tagged, now)?;
+        let (found, is_absent) = core.tier.hit(key, tagged, now, |entry| {
+            Some((take(entry, now)?, entry.value.is_none()))
+        })??;
         core.counters
-            .quick_hit(now, found.is_none(), || core.tier.fingerprint(key));
+            .quick_hit(now, is_absent, || core.tier.fingerprint(key));
         Some(found)
+    }
+
+    /// The value that this process holds under `key`, however old. It is not for serving.
+    #[cfg(feature = "http")]
+    pub(crate) fn peek(&self, key: &K) -> Option<V> {
+        let (_, core) = self.bind(&Store::current(), None);
+        core.tier.touch(key);
+        core.tier.get(key)?.value
     }
 
     /// This cache's state in `store`, made on first use.
@@ -405,7 +429,8 @@ impl<K: Key, V: Storable> Cache<K, V> {
     }
 }
 
-fn classify<V: Storable>(value: V) -> (Option<V>, Life) {
+/// Tells an absence from a value.
+pub(crate) fn classify<V: Storable>(value: V) -> (Option<V>, Life) {
     if Codec::is_none(&value) && Codec::<V>::none().is_some() {
         (None, Life::NullTtl)
     } else {
@@ -422,13 +447,7 @@ impl<V: Storable + Value, E> Origin<V> for Loader<E> {
     fn judge(&self, output: Result<V, E>, _: Option<Permit>) -> Verdict<V, E> {
         match output.map(classify) {
             Ok((value, life)) => Verdict::Keep(value, life),
-            Err(error) => Verdict::Error(
-                error,
-                Failure {
-                    is_fault: true,
-                    shared: None,
-                },
-            ),
+            Err(error) => Verdict::Error(error, Failure::unshared(true)),
         }
     }
 }

@@ -114,17 +114,8 @@ impl Invalidation {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let mut owed = Owed(self);
-        let task = async move {
-            let output = commit.await;
-            let now = Self {
-                store: owed.0.store.clone(),
-                changes: std::mem::take(&mut owed.0.changes),
-                error: owed.0.error.take(),
-            };
-            drop(owed);
-            (output, now.apply().await)
-        };
+        let owed = Owed(self);
+        let task = async move { (commit.await, owed.redeem().apply().await) };
         match tokio::spawn(Context::current().enter(task).in_current_span()).await {
             Ok(both) => both,
             Err(error) => std::panic::resume_unwind(
@@ -142,8 +133,19 @@ impl Default for Invalidation {
     }
 }
 
-/// Invalidates even if the commit panics or its runtime shuts down.
-struct Owed(Invalidation);
+/// Invalidates if dropped: a write that panics or is cancelled may still have happened.
+pub(crate) struct Owed(pub(crate) Invalidation);
+
+impl Owed {
+    /// Leaves it to the caller whether to invalidate.
+    pub(crate) fn redeem(mut self) -> Invalidation {
+        Invalidation {
+            store: self.0.store.clone(),
+            changes: std::mem::take(&mut self.0.changes),
+            error: self.0.error.take(),
+        }
+    }
+}
 
 impl Drop for Owed {
     fn drop(&mut self) {

@@ -23,12 +23,14 @@ pub(crate) use self::context::forget_status;
 pub use self::context::{bypass, refresh, with_status};
 pub use self::filter::{Filter, FilterStatus};
 pub use self::handle::Cache;
-pub(crate) use self::handle::Name;
+pub(crate) use self::handle::{Name, classify};
 pub use self::invalidation::Invalidation;
+#[cfg(feature = "http")]
+pub(crate) use self::invalidation::Owed;
 pub use self::policy::Policy;
 pub(crate) use self::read::{
-    BatchOrigin, Failure, Life, Origin, Reply, Request, Revalidation, SharedError, Terms, Verdict,
-    read_batch,
+    Answer, BatchOrigin, Failure, Life, Merging, Origin, Reply, Request, Revalidation, SharedError,
+    Terms, Verdict, read_batch,
 };
 pub use self::status::{Source, Status};
 #[cfg(feature = "metrics")]

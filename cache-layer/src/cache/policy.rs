@@ -39,6 +39,9 @@ pub struct Policy {
     pub(crate) refresh_ahead: Span,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) soft_timeout: Option<Span>,
+    /// How long past `ttl` a value is kept for its next load to revalidate, even if it cannot be served.
+    #[serde(skip)]
+    pub(crate) revalidation: Span,
 }
 
 const fn locks_by_default() -> bool {
@@ -61,6 +64,7 @@ impl Policy {
             stale_if_error: off,
             refresh_ahead: off,
             soft_timeout: None,
+            revalidation: off,
         }
     }
 
@@ -130,12 +134,17 @@ impl Policy {
         self.stale_while_revalidate.0.max(self.stale_if_error.0)
     }
 
+    /// How long past `ttl` a value is kept.
+    pub(crate) fn afterlife(&self) -> Duration {
+        self.stale_window().max(self.revalidation.0)
+    }
+
     /// The longest that a value is kept.
     pub(crate) fn longest_life(&self) -> Duration {
         self.ttl
             .0
             .saturating_add(self.jitter.0)
-            .saturating_add(self.stale_window())
+            .saturating_add(self.afterlife())
     }
 }
 

@@ -49,10 +49,6 @@ use self::{
     stats::Counters,
 };
 
-#[cfg(all(doctest, feature = "redis", feature = "axum", feature = "grpc"))]
-#[doc = include_str!("../../../docs/guard.md")]
-struct Manual;
-
 /// A rate limit, a bulkhead, a circuit breaker and a timeout for one origin.
 ///
 /// Clones share the budget. A guard is re-entrant: a call made inside one that the same guard

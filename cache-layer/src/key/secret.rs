@@ -22,14 +22,27 @@ impl Secret {
     /// Hashes `value`. One that fails to serialise gets a random hash, and so shares no entry.
     pub fn new<T: Serialize + ?Sized>(value: &T) -> Self {
         match super::text(value) {
-            Ok(text) => Self(Sha256::digest(text).into()),
+            Ok(text) => Self::of_bytes(text.as_bytes()),
             Err(_) => Self(std::array::from_fn(|_| fastrand::u8(..))),
         }
+    }
+
+    pub(crate) fn of_bytes(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    pub(crate) fn text(&self) -> String {
+        format!("sha256-{}", super::hex(&self.0))
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
     }
 }
 
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("sha256-{}", super::hex(&self.0)))
+        serializer.serialize_str(&self.text())
     }
 }

@@ -9,12 +9,12 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use pin_project::pin_project;
 
 use super::{
-    BoxError,
+    BoxBody, BoxError,
     status::{Finding, Judge},
 };
 use crate::guard::{Permit, Visit};
@@ -33,7 +33,7 @@ enum Source<B> {
     Origin(#[pin] B),
     Refusal(#[pin] Full<Bytes>),
     /// The lock is never contended. It keeps the body `Sync` when `B` is.
-    Fallback(Mutex<UnsyncBoxBody<Bytes, BoxError>>),
+    Fallback(Mutex<BoxBody>),
 }
 
 impl<B: Body> GuardBody<B> {
@@ -76,7 +76,7 @@ impl<B> GuardBody<B> {
     }
 
     /// The body of the user's fallback response.
-    pub(crate) fn fallback(body: UnsyncBoxBody<Bytes, BoxError>) -> Self {
+    pub(crate) fn fallback(body: BoxBody) -> Self {
         Self {
             source: Source::Fallback(Mutex::new(body)),
             watch: None,

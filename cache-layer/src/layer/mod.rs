@@ -2,8 +2,9 @@
 
 #[cfg(feature = "http")]
 mod body;
+pub mod cache;
 pub mod guard;
-#[cfg(any(feature = "axum", feature = "grpc"))]
+#[cfg(feature = "http")]
 mod peer;
 #[cfg(feature = "http")]
 mod refusal;
@@ -12,8 +13,11 @@ mod status;
 
 #[cfg(feature = "http")]
 pub use self::body::GuardBody;
-#[cfg(any(feature = "axum", feature = "grpc"))]
+#[cfg(feature = "http")]
 pub use self::peer::Peer;
+
+#[cfg(feature = "http")]
+type BoxBody = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, BoxError>;
 
 /// Any error, as in tower.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -14,7 +14,7 @@ use http::{Extensions, request::Parts};
 pub struct Peer(IpAddr);
 
 impl Peer {
-    /// The peer of a request served by tonic, or by axum (with the `axum` feature) through
+    /// The peer of a request served by tonic, or by axum through
     /// `into_make_service_with_connect_info::<SocketAddr>()`.
     ///
     /// Headers such as `X-Forwarded-For` are not read, since any client can write them. Behind a
@@ -27,7 +27,7 @@ impl Peer {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "a request has no peer address, so per-client limits do not apply to it; \
-                     axum needs the `axum` feature and `into_make_service_with_connect_info`"
+                     axum needs `into_make_service_with_connect_info`"
                 );
             });
         }
@@ -45,7 +45,6 @@ impl From<IpAddr> for Peer {
 }
 
 fn address(extensions: &Extensions) -> Option<SocketAddr> {
-    #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
         return Some(info.0);
     }

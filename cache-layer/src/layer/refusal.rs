@@ -3,14 +3,42 @@
 //! The response names the cause but not the guard, and carries the `Rejected` in its extensions,
 //! so that a guard further out does not take it for a failure.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{
     HeaderValue, Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
+use http_body::Body;
+use http_body_util::BodyExt;
 
-use super::status::Judge;
+use super::{BoxBody, BoxError, status::Judge};
 use crate::{RejectCause, Rejected};
+
+/// The user's own response to a refusal.
+#[derive(Clone)]
+pub(crate) struct Fallback(Arc<Respond>);
+
+type Respond = dyn Fn(&Rejected) -> Response<BoxBody> + Send + Sync;
+
+impl Fallback {
+    pub(crate) fn new<F, B>(respond: F) -> Self
+    where
+        F: Fn(&Rejected) -> Response<B> + Send + Sync + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        Self(Arc::new(move |rejected| {
+            respond(rejected).map(|body| body.map_err(Into::into).boxed_unsync())
+        }))
+    }
+
+    pub(crate) fn respond(&self, rejected: Rejected) -> Response<BoxBody> {
+        let mut response = (self.0)(&rejected);
+        response.extensions_mut().insert(rejected);
+        response
+    }
+}
 
 /// The response that stands for `rejected` in the protocol of `judge`.
 pub(crate) fn respond(judge: Judge, rejected: Rejected) -> Response<Bytes> {
@@ -42,7 +70,6 @@ fn http(rejected: Rejected) -> Response<Bytes> {
 }
 
 /// Lets a handler return the refusal of a guarded call.
-#[cfg(feature = "axum")]
 impl axum::response::IntoResponse for Rejected {
     fn into_response(self) -> axum::response::Response {
         http(self).map(Into::into)
@@ -73,7 +100,7 @@ impl From<Rejected> for tonic::Status {
             let millis = i32::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX);
             (status.metadata_mut()).insert("grpc-retry-pushback-ms", millis.into());
         }
-        status.set_source(std::sync::Arc::new(rejected));
+        status.set_source(Arc::new(rejected));
         status
     }
 }

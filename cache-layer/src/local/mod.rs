@@ -91,14 +91,15 @@ impl<K: Key, V: Clone> Tier<K, V> {
         }
     }
 
-    /// The value or absence under `key`, if it can be served at `time` with nothing else to do.
+    /// Lends `take` the entry under `key`, if it can be served at `time` with nothing else to do.
     #[inline]
-    pub(crate) fn hit<Q: View<Key = K>>(
+    pub(crate) fn hit<Q: View<Key = K>, T>(
         &self,
         key: &Q,
         tagged: bool,
         time: Time,
-    ) -> Option<Option<V>> {
+        take: impl FnOnce(&Entry<V>) -> T,
+    ) -> Option<T> {
         let guard = self.cells.guard();
         let cell = self.cells.get(&Lookup(key), &guard)?;
         let servable = time < cell.serve_until
@@ -106,7 +107,7 @@ impl<K: Key, V: Clone> Tier<K, V> {
             && cell.entry.tags.vouch(tagged);
         servable.then(|| {
             cell.touch();
-            cell.entry.value.clone()
+            take(&cell.entry)
         })
     }
 

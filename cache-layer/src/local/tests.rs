@@ -35,7 +35,7 @@ impl<V: Clone> Tier<u64, V> {
     }
 
     fn read(&self, key: u64) -> Option<V> {
-        self.hit(&&key, false, NOW).flatten()
+        self.hit(&&key, false, NOW, |entry| entry.value).flatten()
     }
 
     fn check(&self) {

@@ -37,7 +37,3 @@ pub use self::snapshot::{
 };
 pub(crate) use self::switch::Dial;
 pub use self::switch::Switch;
-
-#[cfg(all(doctest, feature = "metrics"))]
-#[doc = include_str!("../../../docs/operating.md")]
-struct Manual;

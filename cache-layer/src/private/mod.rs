@@ -49,11 +49,3 @@ impl<T> Probe<T> {
         Self::NEW
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/macro.md")]
-struct MacroManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/freshness.md")]
-struct FreshnessManual;

@@ -4,7 +4,7 @@ mod breaker;
 mod clients;
 #[cfg(feature = "grpc")]
 mod grpc;
-#[cfg(feature = "axum")]
+#[cfg(feature = "http")]
 mod http;
 mod limits;
 mod nesting;

@@ -82,7 +82,7 @@ impl Origin {
     }
 }
 
-#[cfg(any(feature = "axum", feature = "grpc"))]
+#[cfg(feature = "http")]
 pub(crate) async fn eventually(what: &str, condition: impl Fn() -> bool) {
     let poll = async {
         while !condition() {

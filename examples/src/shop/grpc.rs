@@ -1,6 +1,8 @@
 //! The shop's gRPC services. They share their caches and their guard with the HTTP routes.
 
-use cache_layer::GuardLayer;
+use std::time::Duration;
+
+use cache_layer::{CacheLayer, Policy};
 use sqlx::SqlitePool;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -17,10 +19,15 @@ pub mod proto {
     tonic::include_proto!("shop");
 }
 
-/// `Catalog` calls a cached function. `Orders` reads the database every time, so it is guarded.
+/// `Catalog` calls a cached function. `Orders` reads the database every time, behind the guard,
+/// and falls back on its last good reply.
 pub fn routes(db: SqlitePool) -> Routes {
     let shop = Shop { db };
-    let orders = GuardLayer::grpc(DB.clone()).layer(OrdersServer::new(shop.clone()));
+    let fallback_only = Policy::new(Duration::ZERO).stale_if_error(Duration::from_secs(3600));
+    let orders = CacheLayer::grpc("orders")
+        .method_with("/shop.Orders/GetSales", fallback_only)
+        .guard(DB.clone())
+        .layer(OrdersServer::new(shop.clone()));
     Routes::new(CatalogServer::new(shop)).add_service(orders)
 }
 

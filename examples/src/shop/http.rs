@@ -1,10 +1,12 @@
 //! The shop's HTTP routes, each with the protection that suits it.
 
+use std::time::Duration;
+
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
-use cache_layer::{GuardLayer, Store};
+use cache_layer::{CacheLayer, GuardLayer, Store};
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 use sqlx::SqlitePool;
@@ -19,13 +21,18 @@ type Reply<T> = Result<Json<T>, ShopError>;
 /// What customers and staff use.
 pub fn routes(db: SqlitePool) -> Router {
     let guarded = GuardLayer::http(DB.clone());
+    let pages = CacheLayer::http("pages")
+        .ttl(Duration::from_secs(30))
+        .stale_if_error(Duration::from_secs(3600))
+        .guard(DB.clone());
 
     Router::new()
         // These call cached functions, whose loads are guarded. A hit needs no permit.
         .route("/products/{id}", get(show))
         .route("/products", get(show_many))
         .route("/categories/{name}", get(list))
-        .route("/bestsellers", get(bestsellers).layer(guarded.clone()))
+        // Every order changes this page, so it is kept for a while and never invalidated.
+        .route("/bestsellers", get(bestsellers).layer(pages))
         // Writes cannot be cached, so they are only guarded.
         .route("/products", post(add).layer(guarded.clone()))
         .route("/products/{id}/price", put(reprice).layer(guarded.clone()))

@@ -1,7 +1,9 @@
 use std::process::Stdio;
+use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode};
+use cache_layer::{CacheLayer, Guard, GuardLayer};
 use cache_layer_examples::shop::db;
 use cache_layer_examples::shop::grpc::proto::ProductId;
 use cache_layer_examples::shop::grpc::proto::catalog_client::CatalogClient;
@@ -13,6 +15,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tonic::transport::Channel;
+use tower::Layer;
 
 struct Shop {
     http: String,
@@ -168,9 +172,36 @@ async fn grpc_shares_the_cache_and_the_guard_with_http() {
     assert_eq!(missing.unwrap_err().code(), tonic::Code::NotFound);
 }
 
+/// In a task of its own, as in any handler: that is where a body's type can defeat the compiler.
+#[tokio::test]
+async fn a_generated_client_works_through_both_layers() {
+    let (shop, _folder) = alone().await;
+    let channel = Channel::from_shared(shop.grpc.clone())
+        .unwrap()
+        .connect_lazy();
+    let guard = Guard::builder("shop").build().unwrap();
+    let guarded = GuardLayer::grpc(guard.clone()).layer(channel);
+    let cache = CacheLayer::grpc("shop").ttl(Duration::from_secs(3600));
+    let cached = cache
+        .method("/shop.Catalog/GetProduct")
+        .layer(guarded.clone());
+    let calls = tokio::spawn(async move {
+        let id = ProductId { id: 7 };
+        CatalogClient::new(guarded).get_product(id).await?;
+        CatalogClient::new(cached.clone()).get_product(id).await?;
+        CatalogClient::new(cached).get_product(id).await
+    });
+    assert_eq!(calls.await.unwrap().unwrap().get_ref().name, "Product 7");
+    assert_eq!(guard.snapshot().admitted, 2);
+}
+
 #[tokio::test]
 async fn a_broken_database_opens_one_breaker_and_cached_products_are_still_served() {
     let (shop, folder) = alone().await;
+    let mut orders = OrdersClient::connect(shop.grpc.clone()).await.unwrap();
+    (shop.write("POST", "/orders", json!({ "product": 2, "units": 4 }))).await;
+    orders.get_sales(ProductId { id: 2 }).await.unwrap();
+    assert_eq!(shop.ids("/bestsellers").await, [2]);
     let sqlite = db::open(Some(&folder.path().join("shop.db")), 0).await;
     let sabotage = sqlx::raw_sql("DROP TABLE orders");
     sabotage.execute(&sqlite.unwrap()).await.unwrap();
@@ -182,7 +213,9 @@ async fn a_broken_database_opens_one_breaker_and_cached_products_are_still_serve
     })
     .await;
 
-    let mut orders = OrdersClient::connect(shop.grpc.clone()).await.unwrap();
+    let sales = orders.get_sales(ProductId { id: 2 }).await.unwrap();
+    assert_eq!(sales.get_ref().units, 4);
+    assert_eq!(shop.ids("/bestsellers").await, [2]);
     let refused = orders.get_sales(ProductId { id: 1 }).await.unwrap_err();
     assert_eq!(refused.code(), tonic::Code::Unavailable);
     assert_eq!(shop.get("/products/1").await["id"], 1);

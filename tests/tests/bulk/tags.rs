@@ -185,7 +185,7 @@ async fn the_cost_does_not_grow_with_the_entries_and_every_key_expires() {
     store.clear().await.unwrap();
     let counts = redis.counts().await;
     assert_eq!(
-        (counts.of("eval") + counts.of("evalsha"), counts.of("del")),
+        (counts.of("eval") + counts.of("evalsha"), counts.of("set")),
         (4, 4)
     );
     for key in redis.keys("*").await {

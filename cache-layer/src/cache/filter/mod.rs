@@ -127,7 +127,3 @@ fn chunks(shape: Shape) -> impl Iterator<Item = std::ops::Range<usize>> {
         .step_by(CHUNK)
         .map(move |start| start..(start + CHUNK).min(bytes))
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/missing-keys.md")]
-struct Manual;

@@ -2,9 +2,9 @@
 
 use tracing::Span;
 
-use super::Value;
 use super::duty::{Duty, Stake};
 use super::member::{Purpose, Seat};
+use super::{Merging, Value};
 use crate::key::Key;
 use crate::observe::{Cause, Event};
 
@@ -73,6 +73,7 @@ impl<K: Key, V: Value> Seat<K, V> {
         let copy = self.flight.state().stale.clone();
         match (copy, stake) {
             _ if self.purpose == Purpose::Replace => Cause::Asked,
+            _ if request.terms.merging == Merging::Never => Cause::Asked,
             (Some(copy), _)
                 if self.purpose == Purpose::Revalidate || request.now() >= copy.fresh_until =>
             {

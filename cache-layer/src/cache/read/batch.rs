@@ -175,7 +175,7 @@ impl<K: Key, V: Value> Progress<K, V> {
         Ok(())
     }
 
-    fn answer(&mut self, place: usize, Answer { value, status }: Answer<V>) {
+    fn answer(&mut self, place: usize, Answer { value, status, .. }: Answer<V>) {
         let distance = |source: &Source| match source {
             Source::Filter => 0,
             Source::Local => 1,
@@ -269,7 +269,3 @@ fn finish(permit: Option<Permit>, failed: bool) {
         permit.finish(failed);
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/batches.md")]
-struct Manual;

@@ -7,7 +7,7 @@ use tracing::Instrument;
 use super::account::Account;
 use super::member::{Purpose, Seat};
 use super::request::Standing;
-use super::{Answer, Failure, Origin, Reply, Request, Value, Verdict};
+use super::{Answer, Failure, Merging, Origin, Reply, Request, Value, Verdict};
 use crate::cache::core::Fill;
 use crate::cache::flight::{Outcome, Trouble};
 use crate::clock::Time;
@@ -63,8 +63,8 @@ impl<K: Key, V: Value> Duty<K, V> {
 
     fn new(request: Arc<Request<K, V>>, seat: Option<Seat<K, V>>, stake: Stake) -> Self {
         let began_at = request.now();
-        if let Some(seat) = &seat {
-            seat.flight.state().busy_since = began_at;
+        if let Some(seat) = seat.as_ref().filter(|seat| seat.purpose != Purpose::Aside) {
+            (seat.flight).begin_load(began_at, request.terms.merging != Merging::Always);
         }
         Self {
             era: request.core.tier.era(),
@@ -124,7 +124,7 @@ impl<K: Key, V: Value> Duty<K, V> {
                         .map_or(Reply::Own { error, is_fault }, Reply::Answer);
                 }
                 Verdict::Private(error) => {
-                    self.end(Outcome::Private);
+                    self.supersede();
                     return Reply::Own {
                         error,
                         is_fault: false,
@@ -175,7 +175,7 @@ impl<K: Key, V: Value> Duty<K, V> {
             .and_then(|seat| seat.stale(Event::StaleOnError));
         if failure.shared.is_some() {
             self.end(Outcome::Failed(failure));
-        } else {
+        } else if seat.purpose != Purpose::Aside {
             self.release();
             seat.flight.stumble(if failure.is_fault {
                 Trouble::Fault
@@ -199,9 +199,22 @@ impl<K: Key, V: Value> Duty<K, V> {
         stale
     }
 
+    /// The origin's answer is no longer one to keep, so the old copy must not stand in for it.
+    fn supersede(&self) {
+        let has_copy = (self.seat.as_ref()).is_some_and(|seat| seat.flight.state().stale.is_some());
+        if has_copy {
+            self.request.store.apply(vec![self.request.invalidation()]);
+        }
+        self.end(Outcome::Private);
+    }
+
     fn end(&self, outcome: Outcome<V>) {
         self.release();
-        if let Some(seat) = &self.seat {
+        if let Some(seat) = self
+            .seat
+            .as_ref()
+            .filter(|seat| seat.purpose != Purpose::Aside)
+        {
             self.request
                 .core
                 .conclude(self.request.id, &seat.flight, outcome, &Fill::Leave);

@@ -40,7 +40,8 @@ impl<K: Key, V: Value> Duty<K, V> {
     /// Stores the value and answers the flight. The error is why other processes have not been
     /// told of a replacement yet.
     pub(super) async fn keep(self, value: Option<V>, life: Life) -> (Answer<V>, Result<(), Fault>) {
-        self.note_answer(value.is_none());
+        let is_absence = value.is_none() || matches!(life, Life::NullTtl);
+        self.note_answer(is_absence);
         let invalidated_at = self.invalidated_at();
         let mut entry = self.entry(value, life, invalidated_at);
         let Self {
@@ -50,7 +51,7 @@ impl<K: Key, V: Value> Duty<K, V> {
             era,
             ..
         } = self;
-        let Some(seat) = seat else {
+        let Some(seat) = seat.filter(|seat| seat.purpose != Purpose::Aside) else {
             return (request.answer(Arc::new(entry), Source::Load), Ok(()));
         };
         let is_replacement = seat.purpose == Purpose::Replace;
@@ -58,7 +59,8 @@ impl<K: Key, V: Value> Duty<K, V> {
 
         let stored = match stake {
             Stake::Leased { lease, .. } if is_replacement || !seat.flight.state().is_closed => {
-                seat.store(lease, &mut entry, invalidated_at).await
+                seat.store(lease, &mut entry, is_absence, invalidated_at)
+                    .await
             }
             Stake::Leased { .. } => Stored::No,
             Stake::Unleased(fault) => Stored::Unknown(fault),
@@ -95,7 +97,11 @@ impl<K: Key, V: Value> Duty<K, V> {
             (_, Some(delivery)) => delivery.outcome().await,
             (_, None) => Ok(()),
         };
-        (request.answer(entry, Source::Load), announced)
+        let answer = Answer {
+            is_kept: is_kept && has_filled,
+            ..request.answer(entry, Source::Load)
+        };
+        (answer, announced)
     }
 
     /// When the entry was last invalidated, by key or otherwise, if the cache cares.
@@ -131,7 +137,7 @@ impl<K: Key, V: Value> Duty<K, V> {
         let keep_until = match life {
             Life::NullTtl => fresh_until,
             Life::Exactly(ttl) if ttl.is_zero() => fresh_until,
-            _ => fresh_until + policy.stale_window(),
+            _ => fresh_until + policy.afterlife(),
         };
         // A replica that lags may have given the row that was invalidated.
         let settled_at = invalidated_at + request.core.spec.settling;
@@ -158,7 +164,13 @@ impl<K: Key, V: Value> Duty<K, V> {
 impl<K: Key, V: Value> Seat<K, V> {
     /// Spends the lease. That Redis takes an entry does not confirm it: the token says nothing of
     /// a tag or a clearing, so the entry stays as old as its load.
-    async fn store(&self, lease: Lease, entry: &mut Entry<V>, invalidated_at: Time) -> Stored {
+    async fn store(
+        &self,
+        lease: Lease,
+        entry: &mut Entry<V>,
+        is_absence: bool,
+        invalidated_at: Time,
+    ) -> Stored {
         let request = &*self.request;
         let now = request.now();
         let content = (now < entry.keep_until)
@@ -175,10 +187,11 @@ impl<K: Key, V: Value> Seat<K, V> {
         };
         let write = match &content {
             _ if self.purpose == Purpose::Replace => Write::Replace,
-            Some(Content::Absent)
-                if !request
-                    .shelf
-                    .admits_absence(now, entry.keep_until.since(now)) =>
+            Some(_)
+                if is_absence
+                    && !request
+                        .shelf
+                        .admits_absence(now, entry.keep_until.since(now)) =>
             {
                 Write::Spare
             }

@@ -101,7 +101,7 @@ impl<K: Key, V: Value> Seat<K, V> {
             let Reading {
                 envelope, versions, ..
             } = reading;
-            let contention = self.contention();
+            let contention = self.contention(wait);
             holder.take_if(|(token, until)| {
                 contention != Contention::Wait
                     || envelope.lease.as_ref() != Some(token)
@@ -168,10 +168,13 @@ impl<K: Key, V: Value> Seat<K, V> {
         Err(Fault::Busy)
     }
 
-    fn contention(&self) -> Contention {
+    fn contention(&self, wait: &Wait) -> Contention {
         if self.purpose == Purpose::Replace {
             Contention::Steal
-        } else if self.request.terms.policy.lock && self.flight.state().trouble == Trouble::None {
+        } else if wait.merges
+            && self.request.terms.policy.lock
+            && self.flight.state().trouble == Trouble::None
+        {
             Contention::Wait
         } else {
             Contention::Join

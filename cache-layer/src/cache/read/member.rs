@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use tokio::sync::SemaphorePermit;
+
 use super::request::Standing;
-use super::{Answer, Plea, Request, Value};
+use super::{Answer, Merging, Plea, Request, Value};
 use crate::cache::Source;
 use crate::cache::flight::{Flight, Outcome, Trouble};
 use crate::clock::Time;
@@ -24,6 +26,8 @@ const MOST_RESTARTS: u32 = 8;
 /// What one call has put up with so far, through all the flights that it has joined.
 pub(super) struct Wait {
     is_allowed: bool,
+    /// If not, the call loads beside any load that it finds.
+    pub(super) merges: bool,
     /// When a stale copy will do.
     pub(super) soft_deadline: Time,
     out_of_patience_at: Time,
@@ -39,6 +43,7 @@ impl Wait {
             .map_or(Time::NEVER, |timeout| request.now() + timeout.0);
         Self {
             soft_deadline,
+            merges: request.terms.merging != Merging::Never,
             ..Self::indefinitely()
         }
     }
@@ -46,6 +51,7 @@ impl Wait {
     pub(super) fn indefinitely() -> Self {
         Self {
             is_allowed: true,
+            merges: true,
             soft_deadline: Time::NEVER,
             out_of_patience_at: Time::NEVER,
             restarts: 0,
@@ -107,6 +113,24 @@ impl<K: Key, V: Value> Member<K, V> {
         }
     }
 
+    /// A seat that is free, or else one aside.
+    fn seated_at_once(self) -> Seat<K, V> {
+        if self
+            .flight
+            .seats
+            .try_acquire()
+            .map(SemaphorePermit::forget)
+            .is_ok()
+        {
+            return self.seated(Purpose::Answer);
+        }
+        Seat {
+            member: self,
+            purpose: Purpose::Aside,
+            is_extra: true,
+        }
+    }
+
     /// The flight's copy, if it is at least this good for this call right now.
     pub(super) fn copy(&self, at_least: Standing) -> Option<Arc<Entry<V>>> {
         let request = &self.request;
@@ -134,13 +158,14 @@ impl<K: Key, V: Value> Member<K, V> {
         let mut seat = pin!(flight.seats.acquire());
         loop {
             let changed = flight.changed();
-            let (outcome, trouble, busy_since, plea) = {
+            let (outcome, trouble, busy_since, is_loading, plea) = {
                 let state = flight.state();
                 let plea = state.pleas.iter().find(|plea| plea.is_for_this_call());
                 (
                     state.outcome.clone(),
                     state.trouble,
                     state.busy_since,
+                    state.is_loading,
                     plea.cloned(),
                 )
             };
@@ -178,6 +203,11 @@ impl<K: Key, V: Value> Member<K, V> {
             if now >= overdue_at {
                 request.core.retire(request.id, &flight, || true);
                 return Turn::Again;
+            }
+
+            // Until a load has begun, Redis may still give an answer or a copy to fall back on.
+            if !wait.merges && is_loading {
+                return Turn::Seat(self.seated_at_once());
             }
 
             let deadline = overdue_at.min(wait.out_of_patience_at).min(if is_slow {
@@ -219,6 +249,8 @@ pub(super) enum Purpose {
     Revalidate,
     /// `refresh` or `set`.
     Replace,
+    /// The caller loads for itself and stores nothing, but can fall back on the flight's copy.
+    Aside,
 }
 
 /// The right to read Redis and to load for a flight. Dropping it seats the next in line.

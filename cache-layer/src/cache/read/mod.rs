@@ -26,7 +26,7 @@ mod seek;
 pub(super) use self::admission::Plea;
 pub(crate) use self::batch::{BatchOrigin, Revalidation, read_batch};
 pub(crate) use self::origin::{Answer, Failure, Life, Origin, Reply, SharedError, Verdict};
-pub(crate) use self::request::{Request, Terms};
+pub(crate) use self::request::{Merging, Request, Terms};
 
 /// What the read path needs of a value.
 pub(crate) trait Value: Clone + Send + Sync + 'static {}

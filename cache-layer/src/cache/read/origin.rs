@@ -22,7 +22,8 @@ pub(crate) enum Verdict<V, E> {
     /// A value, or an absence.
     Keep(Option<V>, Life),
     Error(E, Failure),
-    /// A success that is neither stored nor shared.
+    /// A success that is neither stored nor shared. It ends the copy that it supersedes.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
     Private(E),
 }
 
@@ -44,6 +45,14 @@ pub(crate) struct Failure {
     pub(crate) shared: Option<SharedError>,
 }
 
+impl Failure {
+    /// For an error that only its own caller can be given.
+    pub(crate) fn unshared(is_fault: bool) -> Self {
+        let shared = None;
+        Self { is_fault, shared }
+    }
+}
+
 /// A copy of an error, for other callers of the function that produced it.
 #[derive(Clone)]
 pub(crate) struct SharedError {
@@ -55,6 +64,14 @@ pub(crate) struct Answer<V> {
     /// `None` is an absence, which only a request that accepts one is given.
     pub(crate) value: Option<V>,
     pub(crate) status: Status,
+    /// For how long after its load the value is fresh.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub(crate) life: Duration,
+    /// It is this call's own load, and the local tier has taken it.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub(crate) is_kept: bool,
+    /// It was expired from the start, so its next load is not worth waiting for.
+    pub(crate) is_fleeting: bool,
 }
 
 pub(crate) enum Reply<V, E> {

@@ -35,6 +35,17 @@ pub(crate) struct Terms<V> {
     pub(crate) function: Option<TypeId>,
     /// If not, the call loads for itself and stores nothing.
     pub(crate) is_cacheable: bool,
+    pub(crate) merging: Merging,
+}
+
+/// Whether a call waits for another's load of its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Merging {
+    Always,
+    /// It waits, but does not take a value that was expired from the start.
+    IfFresh,
+    /// It expects such a value, or a private one, and loads at once.
+    Never,
 }
 
 impl<V> Terms<V> {
@@ -50,6 +61,7 @@ impl<V> Terms<V> {
             accepts_absence: false,
             function: None,
             is_cacheable: true,
+            merging: Merging::Always,
         }
     }
 }
@@ -225,6 +237,14 @@ impl<K: Key, V: Value> Request<K, V> {
         }
     }
 
+    /// Whether the entry was expired from the start, and so is no answer for anyone but its loader.
+    pub(super) fn is_fleeting(&self, entry: &Entry<V>) -> bool {
+        let policy = || self.policy_for(entry.value.as_ref());
+        self.terms.merging != Merging::Always
+            && entry.fresh_until <= entry.loaded_at
+            && policy().stale_while_revalidate.0.is_zero()
+    }
+
     fn due_at(&self, entry: &Entry<V>) -> Time {
         let (lead, life) = (
             self.terms.policy.refresh_ahead.0,
@@ -260,6 +280,9 @@ impl<K: Key, V: Value> Request<K, V> {
             self.count(Event::Absent);
         }
         Answer {
+            life: entry.fresh_until.since(entry.loaded_at),
+            is_kept: false,
+            is_fleeting: self.is_fleeting(&entry),
             value: Arc::try_unwrap(entry)
                 .map_or_else(|entry| entry.value.clone(), |entry| entry.value),
             status,

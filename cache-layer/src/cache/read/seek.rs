@@ -64,6 +64,9 @@ impl<K: Key, V: Value> Request<K, V> {
             Entrance::Seat(seat) => seat,
             Entrance::Line(_) if !wait.is_allowed() => return None,
             Entrance::Line(member) => match member.wait(wait).await {
+                Turn::Seat(seat) if seat.purpose == Purpose::Aside => {
+                    return Some(Step::Load(Duty::unleased(seat, None)));
+                }
                 // What it loaded would be filed under the flight's tags, and outlive its own.
                 Turn::Seat(seat) if !seat.flight.tags.are(&self.terms.tags) => {
                     self.core.retire(self.id, &seat.flight, || true);
@@ -72,6 +75,10 @@ impl<K: Key, V: Value> Request<K, V> {
                 Turn::Seat(seat) => seat,
                 Turn::Copy(entry) => return Some(self.serve(entry, Source::Merged)),
                 Turn::Stale(answer) => return Some(Step::Reply(Reply::Answer(answer))),
+                Turn::Over(Outcome::Loaded(entry), _) if self.is_fleeting(&entry) => {
+                    wait.merges = false;
+                    return None;
+                }
                 Turn::Over(outcome, member) => return self.adopt(outcome, &member),
                 Turn::Again => return None,
             },
@@ -117,6 +124,9 @@ impl<K: Key, V: Value> Request<K, V> {
                 source: Source::Filter,
                 age: Duration::ZERO,
             },
+            life: Duration::ZERO,
+            is_kept: false,
+            is_fleeting: false,
         }))
     }
 

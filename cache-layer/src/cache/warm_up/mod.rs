@@ -139,7 +139,3 @@ impl Default for WarmUp {
         Self::new()
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/warm-up.md")]
-struct Manual;

@@ -12,7 +12,6 @@ use std::{
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, request::Parts};
 use http_body::Body;
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use pin_project::pin_project;
 use tower_service::Service;
 
@@ -20,17 +19,20 @@ use super::{GuardLayer, GuardService, call::Call};
 use crate::{
     Clients, Guard, Rejected,
     guard::Visit,
-    layer::{BoxError, GuardBody, refusal, status::Judge},
+    layer::{
+        BoxError, GuardBody,
+        refusal::{self, Fallback},
+        status::Judge,
+    },
 };
 
-type Fallback = dyn Fn(&Rejected) -> Response<UnsyncBoxBody<Bytes, BoxError>> + Send + Sync;
 type Screen = dyn Fn(&Parts, &Guard) -> Result<Option<Visit>, Rejected> + Send + Sync;
 
 /// The settings of [`GuardLayer::http`]. `Status` is the type of the protocol's statuses.
 #[derive(Clone)]
 pub struct Http<Status = StatusCode> {
     pub(super) judge: Judge,
-    fallback: Option<Arc<Fallback>>,
+    fallback: Option<Fallback>,
     screen: Option<Arc<Screen>>,
     status: PhantomData<Status>,
 }
@@ -81,9 +83,7 @@ impl<Status> GuardLayer<Http<Status>> {
         F: Fn(&Rejected) -> Response<B> + Send + Sync + 'static,
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        self.protocol.fallback = Some(Arc::new(move |rejected| {
-            respond(rejected).map(|body| body.map_err(Into::into).boxed_unsync())
-        }));
+        self.protocol.fallback = Some(Fallback::new(respond));
         self
     }
 
@@ -145,7 +145,7 @@ pub struct HttpFuture<S: Service<Request<In>>, In> {
     call: Call<S, Request<In>>,
     visit: Option<Visit>,
     judge: Judge,
-    fallback: Option<Arc<Fallback>>,
+    fallback: Option<Fallback>,
 }
 
 impl<S, In, Out> Future for HttpFuture<S, In>
@@ -172,9 +172,7 @@ where
                 Ok(refusal::respond(*this.judge, rejected).map(GuardBody::refusal))
             }
             (Err(rejected), Some(fallback)) => {
-                let mut response = fallback(&rejected);
-                response.extensions_mut().insert(rejected);
-                Ok(response.map(GuardBody::fallback))
+                Ok(fallback.respond(rejected).map(GuardBody::fallback))
             }
         })
     }

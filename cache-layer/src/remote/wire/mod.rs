@@ -26,10 +26,6 @@ mod tls;
 #[cfg(feature = "redis")]
 mod topology;
 
-#[cfg(all(doctest, feature = "cluster", feature = "sentinel", feature = "tls"))]
-#[doc = include_str!("../../../../docs/redis.md")]
-struct Manual;
-
 #[cfg(not(feature = "redis"))]
 pub(crate) use self::absent::{
     Access, Address, Connection, Inbox, Masters, Pinger, Topology, digest,

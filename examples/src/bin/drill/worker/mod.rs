@@ -138,7 +138,7 @@ impl Reader {
             Self::CacheLayer(library) => library.unguarded(id.into()).await,
         };
         stream::iter((after + 1..=last).chain(1..=after))
-            .map(|id| find(id))
+            .map(find)
             .buffer_unordered(CONNECTIONS)
             .try_fold(0, |denied, found| async move {
                 Ok(denied + u64::from(found.is_none()))

@@ -1,0 +1,234 @@
+//! Asks the origin, and judges what it answers.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use headers::{ContentLength, HeaderMapExt};
+use http::header::{CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, response};
+use http_body::Body;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::freshness::{Freshness, is_private};
+use super::stored::Stored;
+use super::{CacheBody, Rules};
+use crate::Policy;
+use crate::cache::{Failure, Life, Origin, Verdict};
+use crate::guard::Permit;
+use crate::layer::cache::reader::send;
+use crate::layer::status::{Finding, Judge, rejection};
+use crate::layer::{BoxError, GuardBody};
+
+/// The services that can be an origin. Every type that meets the bounds is one.
+pub(super) trait Upstream<In>: Clone + Send + 'static {
+    type Error: Send + 'static;
+
+    fn send(self, request: Request<In>) -> impl Future<Output = Outcome<Self::Error>> + Send;
+}
+
+pub(super) type Outcome<E> = Result<Response<CacheBody>, E>;
+
+impl<S, In, Out> Upstream<In> for S
+where
+    S: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    S::Error: Send + 'static,
+    In: Send,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Error = S::Error;
+
+    async fn send(self, request: Request<In>) -> Outcome<S::Error> {
+        Ok(send(self, request).await?.map(CacheBody::unread))
+    }
+}
+
+pub(super) enum Fetched {
+    Storable(Stored, Life),
+    Other(Response<CacheBody>),
+}
+
+/// One load, with the rules that bear on it.
+#[derive(Clone, Copy)]
+pub(super) struct Fetch {
+    judge: Judge,
+    max_body_size: usize,
+    buffers_streams: bool,
+    #[cfg(feature = "grpc")]
+    policy: Policy,
+}
+
+impl Fetch {
+    #[cfg_attr(not(feature = "grpc"), expect(unused_variables))]
+    pub(super) fn new(rules: &Rules, policy: Policy) -> Self {
+        Self {
+            judge: rules.judge,
+            max_body_size: rules.max_body_size,
+            buffers_streams: rules.buffers_streams,
+            #[cfg(feature = "grpc")]
+            policy,
+        }
+    }
+
+    /// Loads for all who ask the same, or revalidates `old`. `note` is told the origin's status.
+    pub(super) async fn run<S: Upstream<In>, In>(
+        self,
+        service: S,
+        (asked, body): (&Parts, In),
+        old: Option<Arc<Stored>>,
+        note: impl FnOnce(StatusCode),
+    ) -> Result<Fetched, S::Error> {
+        let old = old.filter(|old| old.suits(&asked.headers) && old.validators().next().is_some());
+        let mut request = Request::from_parts(asked.clone(), body);
+        // One client's conditions could get a 304, which is no answer for the others.
+        for condition in [IF_NONE_MATCH, IF_MODIFIED_SINCE] {
+            request.headers_mut().remove(condition);
+        }
+        (request.headers_mut()).extend(old.iter().flat_map(|old| old.validators()));
+
+        let sent_at = Instant::now();
+        let mut response = service.send(request).await?;
+        note(response.status());
+        if let Some(old) = old.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
+            response = old.confirmed(response.into_parts().0.headers);
+        }
+        let is_candidate = !is_private(response.headers())
+            && !matches!(
+                self.judge.head(&response),
+                Some(Finding::Failed | Finding::Unknown)
+            );
+        let (head, mut body) = response.into_parts();
+        let kept = match self.judge {
+            _ if !is_candidate => None,
+            Judge::Http(_) => {
+                let freshness = Freshness::of(&head.headers, sent_at.elapsed());
+                let life = self
+                    .read_page(&asked.method, &head, &freshness, &mut body)
+                    .await;
+                life.zip(Some(freshness))
+            }
+            #[cfg(feature = "grpc")]
+            Judge::Grpc(_) => {
+                let life =
+                    super::grpc::read_reply(&head, &mut body, self.max_body_size, self.policy);
+                life.await.zip(Some(Freshness::default()))
+            }
+        };
+        Ok(match (kept, body.whole()) {
+            (Some((life, freshness)), Some(whole)) if !whole.1.is_some_and(is_private) => {
+                Fetched::Storable(Stored::new(&asked.headers, &head, whole, freshness), life)
+            }
+            _ => Fetched::Other(Response::from_parts(head, body)),
+        })
+    }
+
+    /// Reads the body if the response may be stored, and says for how long it is then.
+    async fn read_page(
+        &self,
+        method: &Method,
+        head: &response::Parts,
+        freshness: &Freshness,
+        body: &mut CacheBody,
+    ) -> Option<Life> {
+        let life = match head.status.as_u16() {
+            ..200 | 206 | 304 => return None,
+            200 | 203 | 204 | 300 | 301 | 308 => Life::Ttl,
+            404 | 410 => Life::NullTtl,
+            _ => freshness.lifetime.and(Some(Life::Ttl))?,
+        };
+        let declared = head.headers.typed_get::<ContentLength>();
+        let declared = declared
+            .filter(|_| method != Method::HEAD)
+            .map(|length| length.0);
+        let kind = head
+            .headers
+            .get(CONTENT_TYPE)
+            .map_or(&[][..], |kind| kind.as_bytes());
+        let is_worth_reading = match declared.or(body.size_hint().exact()) {
+            Some(size) => size <= self.max_body_size as u64,
+            None => {
+                self.buffers_streams && !kind.to_ascii_lowercase().starts_with(b"text/event-stream")
+            }
+        };
+        if !is_worth_reading {
+            return None;
+        }
+        let size = body.read_past(self.max_body_size).await.len();
+        declared.inspect(|&declared| body.expect_size(declared));
+        (size <= self.max_body_size).then_some(life)
+    }
+}
+
+/// Tells the breaker how a call went, or leaves the permit with a body that is still to come.
+pub(super) fn settle<E>(
+    judge: Judge,
+    outcome: Outcome<E>,
+    permit: Option<Permit>,
+) -> (Outcome<E>, Option<Finding>) {
+    let finding = match &outcome {
+        Ok(response) if !response.body().is_broken() => {
+            let at_end = || Some(judge.end(response.body().whole()?.1));
+            judge.head(response).or_else(at_end)
+        }
+        _ => Some(Finding::Failed),
+    };
+    let outcome = match (outcome, permit) {
+        (Ok(response), Some(permit)) if response.body().is_unread() => {
+            Ok(GuardBody::hold(response, permit, judge, None).map(CacheBody::unread))
+        }
+        (outcome, permit) => {
+            if let Some(permit) = permit.filter(|_| finding != Some(Finding::Unknown)) {
+                permit.finish(finding == Some(Finding::Failed));
+            }
+            outcome
+        }
+    };
+    (outcome, finding)
+}
+
+/// Says what a [`Fetch`] means for the cache.
+pub(super) struct Referee<E>(pub(super) Judge, pub(super) PhantomData<fn(E)>);
+
+impl<E> Origin<Arc<Stored>> for Referee<E> {
+    type Output = Result<Fetched, E>;
+    type Error = Outcome<E>;
+
+    fn judge(
+        &self,
+        output: Self::Output,
+        permit: Option<Permit>,
+    ) -> Verdict<Arc<Stored>, Outcome<E>> {
+        let outcome = match output {
+            Ok(Fetched::Storable(stored, life)) => {
+                permit.into_iter().for_each(|permit| permit.finish(false));
+                return Verdict::Keep(Some(Arc::new(stored)), life);
+            }
+            Ok(Fetched::Other(response)) => Ok(response),
+            Err(error) => Err(error),
+        };
+        let (is_refusal, supersedes) = outcome.as_ref().map_or((false, false), |response| {
+            (rejection(response).is_some(), supersedes(self.0, response))
+        });
+        let (outcome, finding) = settle(self.0, outcome, permit);
+        let is_fault = is_refusal || finding == Some(Finding::Failed);
+        if supersedes && !is_fault {
+            Verdict::Private(outcome)
+        } else {
+            Verdict::Error(outcome, Failure::unshared(is_fault))
+        }
+    }
+}
+
+/// Whether a response speaks of the resource, and not just of one bad request for it.
+fn supersedes(judge: Judge, response: &Response<CacheBody>) -> bool {
+    match judge {
+        Judge::Http(_) => matches!(
+            response.status().as_u16(),
+            200..=399 | 401 | 403 | 404 | 410 | 451
+        ),
+        #[cfg(feature = "grpc")]
+        Judge::Grpc(_) => super::grpc::supersedes(response),
+    }
+}

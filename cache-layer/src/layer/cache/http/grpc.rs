@@ -1,0 +1,207 @@
+//! The cache around a gRPC service: the unary methods that the user lists, by their message.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, response};
+use http_body::Body;
+use tokio::time::timeout;
+use tonic::Code;
+use tonic::server::NamedService;
+use tower_service::Service;
+
+use super::address::Address;
+use super::credentials::Audience;
+use super::fetch::{Outcome, Upstream};
+use super::label::Reason;
+use super::serve::{Query, Server};
+use super::{CacheBody, Http};
+use crate::cache::Life;
+use crate::layer::BoxError;
+use crate::layer::cache::{CacheService, ResponseFuture};
+use crate::layer::status::{Judge, grpc_code};
+use crate::{CacheLayer, Policy, Secret};
+
+/// A flag for compression, and the length of the message.
+const PREFIX: usize = 5;
+
+/// A streaming method that was listed by mistake is held up for this long, and then passes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// The request headers on which the bytes of a message and of its reply depend.
+const ENCODINGS: [&str; 3] = ["content-type", "grpc-encoding", "grpc-accept-encoding"];
+
+/// The settings of [`CacheLayer::grpc`].
+pub type Grpc = Http<Code>;
+
+impl CacheLayer<Grpc> {
+    /// Caches the unary methods that you list, on a tonic server, one of its services, or a
+    /// client's channel. All other methods are only guarded.
+    ///
+    /// The key is the method and the request's message, without other metadata. Requests with
+    /// credentials pass through, unless there is a [`partition`](Self::partition). Only `OK` is
+    /// stored, and `NOT_FOUND` if the policy sets a `null_ttl`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use cache_layer::{CacheLayer, Policy};
+    ///
+    /// let replies = CacheLayer::grpc("replies")
+    ///     .ttl(Duration::from_secs(60))
+    ///     .method("/shop.Catalog/GetProduct")
+    ///     .method_with("/shop.Orders/GetSales", Policy::new(Duration::from_secs(2)));
+    /// let server = tonic::transport::Server::builder().layer(replies);
+    /// ```
+    pub fn grpc(name: impl Into<String>) -> Self {
+        Self::named("grpc", name.into(), Judge::GRPC)
+    }
+
+    /// Caches the unary method `/package.Service/Method` under the layer's policy.
+    pub fn method(self, path: impl AsRef<str>) -> Self {
+        self.list(path.as_ref(), None)
+    }
+
+    /// Caches a unary method under a policy of its own.
+    pub fn method_with(self, path: impl AsRef<str>, policy: Policy) -> Self {
+        self.list(path.as_ref(), Some(policy))
+    }
+
+    /// Says which codes are the origin's fault. Those count for the breaker, and let a stale reply
+    /// stand in. The default is that of [`GuardLayer::grpc`](crate::GuardLayer::grpc).
+    pub fn failure(mut self, is_failure: fn(Code) -> bool) -> Self {
+        self.rules().judge = Judge::Grpc(is_failure);
+        self
+    }
+
+    fn list(mut self, path: &str, policy: Option<Policy>) -> Self {
+        let path = path.trim().trim_matches('/');
+        if path.matches('/').count() != 1 {
+            tracing::warn!(
+                path,
+                "this is no gRPC method; write `/package.Service/Method`"
+            );
+        }
+        self.rules().methods.insert(format!("/{path}"), policy);
+        self
+    }
+}
+
+impl<S, Out> Service<Request<tonic::body::Body>> for CacheService<S, Grpc>
+where
+    S: Service<Request<tonic::body::Body>, Response = Response<Out>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send + 'static,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<CacheBody>;
+    type Error = S::Error;
+    type Future = ResponseFuture<Self::Response, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<tonic::body::Body>) -> Self::Future {
+        let (setup, inner) = (self.setup.clone(), self.inner.clone());
+        ResponseFuture::new(self.setup.reader.store.as_ref(), async move {
+            let (reader, rules) = (&setup.reader, &setup.protocol.rules);
+            Server { reader, rules }.call(inner, request).await
+        })
+    }
+}
+
+impl<S: NamedService> NamedService for CacheService<S, Grpc> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl Server<'_> {
+    async fn call<S: Upstream<tonic::body::Body>>(
+        self,
+        service: S,
+        request: Request<tonic::body::Body>,
+    ) -> Outcome<S::Error> {
+        let (head, body) = request.into_parts();
+        let listed = self.rules.methods.get(head.uri.path());
+        let Some((policy, audience)) = listed
+            .filter(|_| head.method == Method::POST)
+            .and_then(|policy| Some((*policy, self.rules.credentials.audience(&head)?)))
+        else {
+            let request = Request::from_parts(head, body);
+            return Box::pin(self.pass(service.send(request), Reason::Bypass)).await;
+        };
+
+        let mut body = CacheBody::unread(body);
+        let is_unary = timeout(
+            LONGEST_PAUSE,
+            read_message(&mut body, self.rules.max_body_size),
+        );
+        let (Ok(true), Some((message, None))) = (is_unary.await, body.whole()) else {
+            let request = Request::from_parts(head, tonic::body::Body::new(body));
+            return Box::pin(self.pass(service.send(request), Reason::Bypass)).await;
+        };
+
+        let mut address = Address::of_path(head.uri.path());
+        address.add("message", Secret::of_bytes(message).as_bytes());
+        for name in ENCODINGS {
+            address.add_all(name, head.headers.get_all(name));
+        }
+        if let Audience::Partition(partition) = audience {
+            address.add("partition", partition.as_bytes());
+        }
+        let mut query = Query {
+            head,
+            address,
+            policy: policy.unwrap_or(self.reader.policy),
+            reason: Reason::UriMiss,
+        };
+        if let Some(response) = self.hit(&mut query) {
+            return Ok(response);
+        }
+        let body = || tonic::body::Body::new(CacheBody::of(message.clone(), None));
+        Box::pin(self.read(service, query, body)).await
+    }
+}
+
+/// Reads a body, and says whether it was exactly one message of up to `limit` bytes.
+async fn read_message(body: &mut CacheBody, limit: usize) -> bool {
+    let Some(&[_, a, b, c, d]) = body.read_past(PREFIX - 1).await.first_chunk::<PREFIX>() else {
+        return false;
+    };
+    let size = (u32::from_be_bytes([a, b, c, d]) as usize).saturating_add(PREFIX);
+    if size > limit {
+        return false;
+    }
+    body.read_past(size - 1).await;
+    let read = timeout(LONGEST_PAUSE, body.read_past(size)).await;
+    read.is_ok_and(|read| read.len() == size)
+}
+
+/// Reads a reply's body, and says for how long the reply is stored if it may be.
+pub(super) async fn read_reply(
+    head: &response::Parts,
+    body: &mut CacheBody,
+    limit: usize,
+    policy: Policy,
+) -> Option<Life> {
+    let is_one_message = head.status == StatusCode::OK && read_message(body, limit).await;
+    let (data, trailers) = body.whole()?;
+    match grpc_code(&head.headers).or_else(|| grpc_code(trailers?))? {
+        Code::Ok if is_one_message => Some(Life::Ttl),
+        Code::NotFound if data.is_empty() => policy.null_ttl.and(Some(Life::NullTtl)),
+        _ => None,
+    }
+}
+
+pub(super) fn supersedes(response: &Response<CacheBody>) -> bool {
+    use Code::{NotFound, PermissionDenied, Unauthenticated};
+
+    let in_trailers = || grpc_code(response.body().whole()?.1?);
+    match grpc_code(response.headers()).or_else(in_trailers) {
+        Some(code) => matches!(
+            code,
+            Code::Ok | NotFound | PermissionDenied | Unauthenticated
+        ),
+        None => response.status() == StatusCode::OK,
+    }
+}

@@ -1,0 +1,209 @@
+//! Answers a request from the cache, or passes it on.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
+
+use http::request::Parts;
+use http::{Request, Response};
+
+use super::address::{Address, tag_of_request};
+use super::fetch::{Fetch, Outcome, Referee, Upstream, settle};
+use super::label::{Reason, Timing, Trip};
+use super::stored::Stored;
+use super::{CacheBody, Rules};
+use crate::cache::{Answer, Terms};
+use crate::layer::cache::reader::{Read, Reader};
+use crate::layer::refusal;
+use crate::{Policy, Rejected, Source};
+
+/// A response that varies can lead to one that varies in another way. Past this many, the request
+/// goes to the origin.
+const MOST_VARIANTS_TRIED: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(super) struct Server<'a> {
+    pub(super) reader: &'a Reader,
+    pub(super) rules: &'a Rules,
+}
+
+/// A request that may be answered from the cache.
+pub(super) struct Query {
+    pub(super) head: Parts,
+    pub(super) address: Address,
+    pub(super) policy: Policy,
+    /// Why it would go to the origin, if no older copy were found.
+    pub(super) reason: Reason,
+}
+
+impl Query {
+    /// A URL's entry holds the first variant that was asked for, and shows the way to the others.
+    fn turn_from(&mut self, other: &Stored) {
+        let variant = other.variant_for(&self.head.headers);
+        self.address.add("variant", variant.as_bytes());
+        self.reason = Reason::VaryMiss;
+    }
+}
+
+impl Server<'_> {
+    /// A fresh response from this process. Otherwise `query` is left at the entry to read.
+    pub(super) fn hit(self, query: &mut Query) -> Option<Response<CacheBody>> {
+        let Rules { cache, label, .. } = self.rules;
+        for _ in 0..MOST_VARIANTS_TRIED {
+            let asked = &query.head.headers;
+            let hit = cache.hit_with(&&query.address, None, true, |entry, now| {
+                let stored = entry.value.as_ref().filter(|stored| stored.suits(asked))?;
+                let timing = Timing {
+                    age: now.since(entry.loaded_at),
+                    life: entry.fresh_until.since(entry.loaded_at),
+                };
+                let mut response = stored.answer(asked);
+                timing.set_age(response.headers_mut(), stored);
+                label.add(
+                    response.headers_mut(),
+                    format_args!("hit; ttl={}", timing.ttl()),
+                );
+                Some(response)
+            });
+            if hit.is_some() {
+                return hit;
+            }
+            // Even an expired copy shows the way, so that one variant's load never replaces another.
+            let other = cache
+                .peek(&query.address)
+                .filter(|other| !other.suits(asked))?;
+            query.turn_from(&other);
+        }
+        None
+    }
+
+    /// Takes the read path. `body` makes the request's body, as often as it has to be sent.
+    pub(super) async fn read<S: Upstream<In>, In: Send + 'static>(
+        self,
+        service: S,
+        mut query: Query,
+        body: impl Fn() -> In,
+    ) -> Outcome<S::Error> {
+        for _ in 0..MOST_VARIANTS_TRIED {
+            let (read, trip) = self.read_entry(service.clone(), &query, body()).await;
+            let answer = match read {
+                Read::Answer(answer) => answer,
+                Read::Own(outcome) => {
+                    return self.forwarded(outcome, trip.map_or(query.reason, |trip| trip.reason));
+                }
+                Read::Refused(rejected) => return Ok(self.refusal(rejected)),
+            };
+            match &answer.value {
+                Some(stored) if stored.suits(&query.head.headers) => {
+                    return Ok(self.answer(&query, stored, &answer, trip));
+                }
+                Some(other) => query.turn_from(other),
+                None => break,
+            }
+        }
+        let request = Request::from_parts(query.head, body());
+        self.pass(service.send(request), Reason::VaryMiss).await
+    }
+
+    /// Sends a request that the cache has no part in, through the guard.
+    pub(super) async fn pass<E>(
+        self,
+        call: impl Future<Output = Outcome<E>>,
+        reason: Reason,
+    ) -> Outcome<E> {
+        match self.reader.pass(call).await {
+            Ok((outcome, permit)) => {
+                self.forwarded(settle(self.rules.judge, outcome, permit).0, reason)
+            }
+            Err(rejected) => Ok(self.refusal(rejected)),
+        }
+    }
+
+    /// Also tells of this request's own trip to the origin, if it got an answer there.
+    async fn read_entry<S: Upstream<In>, In: Send + 'static>(
+        self,
+        service: S,
+        query: &Query,
+        body: In,
+    ) -> (Read<Arc<Stored>, Outcome<S::Error>>, Option<Trip>) {
+        let Self { reader, rules } = self;
+        let mut tags = rules
+            .tags
+            .as_ref()
+            .map_or_else(Vec::new, |tags| tags(&query.head));
+        tags.push(tag_of_request(&query.head));
+        let terms = Terms {
+            tags,
+            tune: Some(Stored::tune),
+            ..reader.terms(query.policy)
+        };
+
+        let trip = Arc::new(OnceLock::new());
+        let load = {
+            let (head, reason, trip) = (query.head.clone(), query.reason, trip.clone());
+            let fetch = Fetch::new(rules, query.policy);
+            move |old: Option<Arc<Stored>>| async move {
+                let reason = old.as_ref().map_or(reason, |_| Reason::Stale);
+                let note = |status| {
+                    _ = trip.set(Trip {
+                        reason,
+                        status: Some(status),
+                    })
+                };
+                fetch.run(service, (&head, body), old, note).await
+            }
+        };
+        let referee = Referee(rules.judge, PhantomData);
+        let read = reader.read(&rules.cache, query.address.clone(), terms, referee, load);
+        (read.await, trip.get().copied())
+    }
+
+    fn answer(
+        self,
+        query: &Query,
+        stored: &Stored,
+        answer: &Answer<Arc<Stored>>,
+        trip: Option<Trip>,
+    ) -> Response<CacheBody> {
+        let mut response = stored.answer(&query.head.headers);
+        let trip = trip.map(|trip| Trip {
+            status: trip.status.filter(|&status| status != response.status()),
+            ..trip
+        });
+        let timing = Timing {
+            age: answer.status.age,
+            life: answer.life,
+        };
+        let (headers, ttl) = (response.headers_mut(), timing.ttl());
+        if answer.status.source != Source::Load {
+            timing.set_age(headers, stored);
+        }
+        let forwarded = trip.unwrap_or(query.reason.into());
+        let parameters = match answer.status.source {
+            Source::Load if answer.is_kept => format!("{forwarded}; stored"),
+            Source::Load => forwarded.to_string(),
+            Source::Merged => format!("{forwarded}; collapsed"),
+            Source::Stale if trip.is_some() => format!("{forwarded}; ttl={ttl}; detail=stale"),
+            Source::Stale => format!("hit; ttl={ttl}; detail=stale"),
+            Source::Local | Source::Redis | Source::Filter => format!("hit; ttl={ttl}"),
+        };
+        self.rules.label.add(headers, parameters);
+        response
+    }
+
+    fn forwarded<E>(self, outcome: Outcome<E>, reason: Reason) -> Outcome<E> {
+        let mut response = outcome?;
+        self.rules
+            .label
+            .add(response.headers_mut(), Trip::from(reason));
+        Ok(response)
+    }
+
+    fn refusal(self, rejected: Rejected) -> Response<CacheBody> {
+        match &self.rules.fallback {
+            Some(fallback) => fallback.respond(rejected).map(CacheBody::unread),
+            None => {
+                refusal::respond(self.rules.judge, rejected).map(|text| CacheBody::of(text, None))
+            }
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A complete response, as it is kept and replayed. This is stored format.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use headers::{ETag, HeaderMapExt, IfModifiedSince, IfNoneMatch, LastModified};
+use http::header::{
+    AGE, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_LOCATION, DATE, ETAG,
+    EXPIRES, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, response};
+use serde::{Deserialize, Serialize};
+
+use super::CacheBody;
+use super::address::Fields;
+use super::freshness::{Freshness, list};
+use crate::{Policy, Secret};
+
+/// How long past its freshness a response with a validator is kept, to be revalidated.
+const REVALIDATION: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Wire", try_from = "Wire")]
+pub(super) struct Stored {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+    trailers: Option<HeaderMap>,
+    pub(super) freshness: Freshness,
+    /// The [variant](Self::variant_for) of the request that it answered.
+    variant: Option<[u8; 32]>,
+}
+
+impl Stored {
+    /// `asked` is the headers of its request.
+    pub(super) fn new(
+        asked: &HeaderMap,
+        head: &response::Parts,
+        (body, trailers): (&Bytes, Option<&HeaderMap>),
+        freshness: Freshness,
+    ) -> Self {
+        let mut stored = Self {
+            status: head.status,
+            headers: end_to_end(&head.headers),
+            body: body.clone(),
+            trailers: trailers.map(end_to_end),
+            freshness,
+            variant: None,
+        };
+        stored.variant =
+            (stored.headers.contains_key(VARY)).then(|| *stored.variant_for(asked).as_bytes());
+        stored
+    }
+
+    /// The hash of those of a request's headers that this response varies with.
+    pub(super) fn variant_for(&self, asked: &HeaderMap) -> Secret {
+        let mut fields = Fields::default();
+        for name in list(&self.headers, VARY) {
+            fields.add("vary", &name.to_ascii_lowercase());
+            for value in asked.get_all(str::from_utf8(name).unwrap_or_default()) {
+                fields.add("is", value.as_bytes());
+            }
+        }
+        fields.hashed()
+    }
+
+    pub(super) fn suits(&self, asked: &HeaderMap) -> bool {
+        (self.variant).is_none_or(|variant| variant == *self.variant_for(asked).as_bytes())
+    }
+
+    /// The policy for this response, given the layer's.
+    pub(super) fn tune(stored: &Arc<Self>, policy: Policy) -> Policy {
+        let mut policy = stored.freshness.apply(policy);
+        if stored.status == StatusCode::OK && stored.validators().next().is_some() {
+            policy.revalidation.0 = REVALIDATION;
+        }
+        policy
+    }
+
+    /// The request headers that ask the origin whether this response still holds.
+    pub(super) fn validators(&self) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        [(IF_NONE_MATCH, ETAG), (IF_MODIFIED_SINCE, LAST_MODIFIED)]
+            .into_iter()
+            .filter(|_| self.status.is_success())
+            .filter_map(|(condition, validator)| {
+                Some((condition, self.headers.get(validator)?.clone()))
+            })
+    }
+
+    /// This response with the headers of the 304 that confirmed it (RFC 9111, 4.3.4).
+    pub(super) fn confirmed(&self, mut news: HeaderMap) -> Response<CacheBody> {
+        let mut response = self.replay();
+        for name in [AGE, DATE] {
+            response.headers_mut().remove(name);
+        }
+        for name in [CONTENT_ENCODING, CONTENT_LENGTH] {
+            news.remove(name);
+        }
+        response.headers_mut().extend(news);
+        response
+    }
+
+    /// The whole response, or a 304 if the client has it already.
+    pub(super) fn answer(&self, asked: &HeaderMap) -> Response<CacheBody> {
+        if !self.is_known_to(asked) {
+            return self.replay();
+        }
+        let mut response = Response::new(CacheBody::default());
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        for name in [
+            CACHE_CONTROL,
+            CONTENT_LOCATION,
+            DATE,
+            ETAG,
+            EXPIRES,
+            LAST_MODIFIED,
+            VARY,
+        ] {
+            for value in self.headers.get_all(&name) {
+                response.headers_mut().append(&name, value.clone());
+            }
+        }
+        response
+    }
+
+    pub(super) fn size(&self) -> usize {
+        let fields = self.headers.iter().chain(self.trailers.iter().flatten());
+        let sizes = fields.map(|(name, value)| name.as_str().len() + value.len() + 128);
+        size_of::<Self>() + self.body.len() + sizes.sum::<usize>()
+    }
+
+    fn replay(&self) -> Response<CacheBody> {
+        let mut response = Response::new(CacheBody::of(self.body.clone(), self.trailers.clone()));
+        *response.status_mut() = self.status;
+        // With room for the labels and for what the server adds.
+        let headers = response.headers_mut();
+        let _ = headers.try_reserve(self.headers.len() + 3);
+        for (name, value) in &self.headers {
+            headers.append(name, value.clone());
+        }
+        response
+    }
+
+    fn is_known_to(&self, asked: &HeaderMap) -> bool {
+        if !self.status.is_success() {
+            false
+        } else if asked.contains_key(IF_NONE_MATCH) {
+            let etag = self.headers.typed_get::<ETag>();
+            asked.typed_get::<IfNoneMatch>().is_some_and(|known| {
+                known == IfNoneMatch::any()
+                    || etag.is_some_and(|etag| !known.precondition_passes(&etag))
+            })
+        } else {
+            asked.typed_get::<IfModifiedSince>().is_some_and(|since| {
+                let modified = self.headers.typed_get::<LastModified>();
+                modified.is_some_and(|modified| !since.is_modified(modified.into()))
+            })
+        }
+    }
+}
+
+/// A copy without the headers that belong to one connection (RFC 9111, 3.1). It shares no memory
+/// with them, since a client's headers are slices of its whole read buffer.
+fn end_to_end(headers: &HeaderMap) -> HeaderMap {
+    let is_of_connection = |name: &str| {
+        matches!(
+            name,
+            "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade"
+        ) || name.starts_with("proxy-")
+            || list(headers, CONNECTION).any(|listed| listed.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| !is_of_connection(name.as_str()));
+    kept.map(|(name, value)| {
+        let copy = HeaderValue::from_bytes(value.as_bytes());
+        (name.clone(), copy.unwrap_or_else(|_| value.clone()))
+    })
+    .collect()
+}
+
+#[derive(Serialize, Deserialize)]
+struct Wire {
+    status: u16,
+    headers: Vec<(String, Bytes)>,
+    body: Bytes,
+    trailers: Option<Vec<(String, Bytes)>>,
+    freshness: Freshness,
+    variant: Option<[u8; 32]>,
+}
+
+impl From<Stored> for Wire {
+    fn from(stored: Stored) -> Self {
+        let pairs = |fields: HeaderMap| {
+            let pair = |(name, value): (&HeaderName, &HeaderValue)| {
+                (name.to_string(), Bytes::copy_from_slice(value.as_bytes()))
+            };
+            fields.iter().map(pair).collect()
+        };
+        Self {
+            status: stored.status.as_u16(),
+            headers: pairs(stored.headers),
+            body: stored.body,
+            trailers: stored.trailers.map(pairs),
+            freshness: stored.freshness,
+            variant: stored.variant,
+        }
+    }
+}
+
+impl TryFrom<Wire> for Stored {
+    type Error = http::Error;
+
+    fn try_from(wire: Wire) -> Result<Self, http::Error> {
+        let fields = |pairs: Vec<(String, Bytes)>| {
+            let mut fields = HeaderMap::new();
+            for (name, value) in pairs {
+                fields.try_append(
+                    HeaderName::try_from(name)?,
+                    HeaderValue::from_maybe_shared(value)?,
+                )?;
+            }
+            Ok::<_, http::Error>(fields)
+        };
+        Ok(Self {
+            status: wire.status.try_into()?,
+            headers: fields(wire.headers)?,
+            body: wire.body,
+            trailers: wire.trailers.map(fields).transpose()?,
+            freshness: wire.freshness,
+            variant: wire.variant,
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! A layer's way into the read path, whatever its protocol.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use tower_service::Service;
+
+use crate::cache::{Answer, Codec, Merging, Origin, Reply, Request, Terms};
+use crate::guard::{Patience, Permit};
+use crate::{Cache, Guard, Key, Policy, Rejected, Source, Storable, Store};
+
+/// How many keys a layer remembers as not worth waiting for. It forgets those it sees least.
+const MOST_UNSHARED: usize = 10_000;
+
+#[derive(Clone)]
+pub(super) struct Reader {
+    pub(super) policy: Policy,
+    pub(super) guard: Option<Guard>,
+    pub(super) store: Option<Store>,
+    /// The hashes of keys whose last load answered nobody but its own caller. A collision only
+    /// costs a key its merging, until its next load.
+    unshared: Arc<quick_cache::sync::Cache<u64, ()>>,
+    hasher: RandomState,
+}
+
+/// How a read ended.
+pub(super) enum Read<V, E> {
+    Answer(Answer<V>),
+    /// What the caller's own load gave, for it alone.
+    Own(E),
+    Refused(Rejected),
+}
+
+impl Reader {
+    pub(super) fn new() -> Self {
+        Self {
+            policy: Policy::new(Duration::ZERO),
+            guard: None,
+            store: None,
+            unshared: Arc::new(quick_cache::sync::Cache::new(MOST_UNSHARED)),
+            hasher: RandomState::default(),
+        }
+    }
+
+    pub(super) fn terms<V: Storable>(&self, policy: Policy) -> Terms<V> {
+        Terms {
+            guard: self.guard.clone(),
+            ..Terms::new(policy, Some(Codec::new()))
+        }
+    }
+
+    /// `load` is given the value that it would replace.
+    pub(super) async fn read<K, V, O, F>(
+        &self,
+        cache: &Cache<K, V>,
+        key: K,
+        terms: Terms<V>,
+        origin: O,
+        load: impl FnOnce(Option<V>) -> F + Send + 'static,
+    ) -> Read<V, O::Error>
+    where
+        K: Key,
+        V: Storable,
+        O: Origin<V> + Send + 'static,
+        F: Future<Output = O::Output> + Send + 'static,
+    {
+        let hash = self.hasher.hash_one(&key);
+        let merging = match self.unshared.get(&hash) {
+            Some(()) => Merging::Never,
+            None => Merging::IfFresh,
+        };
+        let reply = Request::new(cache, key, Terms { merging, ..terms })
+            .run_detached(origin, |old| load(old.and_then(|old| old.value.clone())))
+            .await;
+        match reply {
+            Reply::Answer(answer) => {
+                if answer.is_fleeting {
+                    self.unshared.insert(hash, ());
+                } else if merging == Merging::Never && answer.status.source != Source::Stale {
+                    self.unshared.remove(&hash);
+                }
+                Read::Answer(answer)
+            }
+            Reply::Own { error, is_fault } => {
+                if !is_fault {
+                    self.unshared.insert(hash, ());
+                }
+                Read::Own(error)
+            }
+            Reply::Refused(rejected) => Read::Refused(rejected),
+            Reply::Shared { .. } => unreachable!("the request names no function"),
+        }
+    }
+
+    /// Runs a call that the cache has no part in through the guard.
+    pub(super) async fn pass<F: Future>(
+        &self,
+        call: F,
+    ) -> Result<(F::Output, Option<Permit>), Rejected> {
+        let Some(guard) = &self.guard else {
+            return Ok((call.await, None));
+        };
+        let mut permit = guard.admit(Patience::Wait).await?;
+        Ok((permit.run(call).await?, Some(permit)))
+    }
+}
+
+/// Readiness belongs to one instance, so the one that is polled is the one that is called.
+pub(super) async fn send<S: Service<R>, R>(
+    mut service: S,
+    request: R,
+) -> Result<S::Response, S::Error> {
+    poll_fn(|cx| service.poll_ready(cx)).await?;
+    service.call(request).await
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("policy", &self.policy)
+            .field("guard", &self.guard)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,12 @@
+//! `CacheLayer`, around axum, tonic and other services.
+
+mod bodies;
+mod failures;
+mod freshness;
+mod grpc;
+mod invalidation;
+mod keys;
+mod merging;
+mod plain;
+mod privacy;
+mod support;
