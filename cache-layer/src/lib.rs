@@ -1,4 +1,48 @@
-//! Keeps a database standing when its cache stops covering it.
+//! Keeps a database standing when its cache stops covering it: when a hot key expires, callers ask
+//! for what does not exist, many keys expire together, or Redis dies.
+//!
+//! ```
+//! use cache_layer::{Cache, cached};
+//!
+//! static RATES: Cache<String, Option<f64>> = Cache::new("rate");
+//!
+//! // However many callers want a pair, one of them loads it.
+//! #[cached(ttl = 3600, jitter = 600, null_ttl = 60, cache = RATES)]
+//! async fn exchange_rate(pair: &str) -> std::io::Result<Option<f64>> {
+//!     // ...
+//! #   Ok((pair == "EURUSD").then_some(1.08))
+//! }
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! assert_eq!(exchange_rate("EURUSD").await?, Some(1.08));
+//! RATES.invalidate("EURUSD").await?; // after a write
+//! # Ok(()) }
+//! ```
+//!
+//! That works with no set-up, in one process. Installing a [`Store`] with Redis makes it hold
+//! across all of them.
+//!
+//! | to | use |
+//! |---|---|
+//! | cache an async function | [`#[cached]`](macro@cached), with a [`Policy`] if the timing is configured |
+//! | invalidate, or cache without the attribute | [`Cache`], [`Invalidation`], [`refresh`], [`bypass`] |
+//! | share caches between processes | [`Store`] |
+//! | bound the load on an origin | [`Guard`], and [`Clients`] for each caller |
+//! | do both around a tower service | [`CacheLayer`], [`GuardLayer`] |
+//! | keep missing keys and cold starts from the origin | [`Filter`], [`WarmUp`] |
+//! | see what is happening | [`Store::snapshot`], [`with_status`], [`observe`] |
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `redis` (default) | one Redis or Valkey server |
+//! | `sentinel`, `cluster`, `tls` | those ways of reaching it |
+//! | `http` | the layers for axum and HTTP clients |
+//! | `grpc` | the layers for tonic |
+//! | `metrics` | counters and histograms through the `metrics` facade |
+//!
+//! The repository's `docs` folder has the manual, with the promises and their exact limits.
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]

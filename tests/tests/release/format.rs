@@ -36,9 +36,9 @@ async fn nested(id: u64) -> Result<Option<Option<u8>>, Missed> {
     Err(Missed)
 }
 
-const STAMP: &[u8] = b"0123456789abcdef";
+pub(crate) const STAMP: &[u8] = b"0123456789abcdef";
 /// Loaded at the start of 2026, fresh and kept for ever, and never invalidated.
-const TIMES: &[u8] = b"\xcf\x00\x06\x47\x48\x46\x20\x40\x00\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\x00";
+pub(crate) const TIMES: &[u8] = b"\xcf\x00\x06\x47\x48\x46\x20\x40\x00\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\xcf\x7f\xff\xff\xff\xff\xff\xff\xff\x00";
 const TEAPOT: &[u8] = b"\x82\xa4name\xa6teapot\xa5cents\xcd\x04\xe2";
 
 fn teapot() -> Result<Option<Product>, Missed> {
@@ -48,7 +48,7 @@ fn teapot() -> Result<Option<Product>, Missed> {
     }))
 }
 
-async fn planted() -> (Redis, Store) {
+pub(crate) async fn planted() -> (Redis, Store) {
     let redis = Redis::start().await;
     let forever = |id| format!("{id} 9223372036854775807 0").into_bytes();
     let entry = |lease: &[u8], kind_and_version: &[u8], versions: &[u8], value: &[u8]| {

@@ -1,0 +1,106 @@
+//! A hit in Redis, and the round trips of a cold miss.
+
+use std::hint::black_box;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::Result;
+use cache_layer::{Store, cached};
+use cache_layer_tests::{Proxy, Redis};
+use cached::AsyncRedisCache;
+use cached::macros::concurrent_cached;
+use redis::AsyncTypedCommands;
+
+use crate::contest::{Contest, spread, time_tasks};
+
+const TASKS: usize = 64;
+
+/// Each task has keys of its own, so no calls merge. The local tier has no room for any.
+const KEYS_EACH: usize = 500;
+
+static URL: OnceLock<String> = OnceLock::new();
+
+fn value(id: u64) -> String {
+    format!("{id:0200}")
+}
+
+#[cached(ttl = 3600, jitter = 600, null_ttl = 60, lock = true, capacity = 0)]
+async fn ours(id: u64) -> String {
+    value(id)
+}
+
+#[concurrent_cached(
+    map_error = |error| anyhow::anyhow!("{error}"),
+    ty = "AsyncRedisCache<u64, String>",
+    create = r#"{
+        let builder = AsyncRedisCache::builder("peer").ttl(Duration::from_secs(3600));
+        builder.connection_string(URL.wait()).build().await.expect("Redis is up")
+    }"#
+)]
+async fn peer(id: u64) -> Result<String, anyhow::Error> {
+    Ok(value(id))
+}
+
+/// Thousands of calls a second.
+async fn throughput<F: Future + Send, C>(call: C) -> f64
+where
+    C: FnMut(u64) -> F + Clone + Send + 'static,
+{
+    let seconds = time_tasks(TASKS, |task| {
+        let mut call = call.clone();
+        async move {
+            for id in task * KEYS_EACH..(task + 1) * KEYS_EACH {
+                black_box(call(id as u64).await);
+            }
+        }
+    });
+    (TASKS * KEYS_EACH) as f64 / seconds.await / 1000.0
+}
+
+pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
+    URL.get_or_init(|| redis.url());
+    let mut connection = redis::Client::open(redis.url())?
+        .get_multiplexed_async_connection()
+        .await?;
+    let pairs: Vec<_> = (0..(TASKS * KEYS_EACH) as u64)
+        .map(|id| (format!("raw:{id}"), value(id)))
+        .collect();
+    connection.mset(&pairs).await?;
+    let raw = move |id| {
+        let mut connection = connection.clone();
+        async move {
+            connection
+                .get(format!("raw:{id}"))
+                .await
+                .expect("Redis is up")
+        }
+    };
+    Contest::new("Redis hit, 64 tasks, 200-byte values: thousands of calls a second")
+        .enter("raw GET", || throughput(raw.clone()))
+        .enter("cache-layer", || throughput(ours))
+        .enter("cached on Redis", || {
+            throughput(|id| async move { peer(id).await.expect("Redis is up") })
+        })
+        .run(rounds)
+        .await;
+
+    // With a slow link, the time that a miss takes is its round trips.
+    let (proxy, delay) = (Proxy::start(redis.addr()), Duration::from_millis(40));
+    let store = Store::builder("cold").redis(proxy.url()).build()?;
+    store.ready().await;
+    proxy.all().delay(delay);
+    let mut probe = redis::Client::open(proxy.url())?
+        .get_multiplexed_async_connection()
+        .await?;
+    let mut trips = Vec::new();
+    for id in 0..rounds as u64 {
+        let began = std::time::Instant::now();
+        probe.ping().await?;
+        let one = began.elapsed();
+        store.scope(ours(id)).await;
+        trips.push((began.elapsed() - one).div_duration_f64(one));
+    }
+    let [least, median, most] = spread(trips);
+    println!("\nCold miss: {median:.1} round trips ({least:.1} to {most:.1})");
+    Ok(())
+}
