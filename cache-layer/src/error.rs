@@ -1,9 +1,9 @@
-//! The error of stores and caches.
+//! The error of settings and of changes.
 
 use std::fmt;
 use std::sync::Arc;
 
-/// Why a store could not be built, or a change could not be completed.
+/// Why a store or a guard could not be built, or a change could not be completed.
 ///
 /// Reads never give this error: they carry on without Redis.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub enum ErrorKind {
     /// Redis did not answer, or refused. An invalidation has still taken effect in this
     /// process, and is delivered when Redis takes it.
     Unavailable,
-    /// A key's `Serialize` implementation failed.
+    /// A key's `Serialize` implementation failed, or a key given as text is malformed.
     Key,
     /// A stream of keys that the caller supplied failed.
     Source,

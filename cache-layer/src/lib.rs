@@ -72,7 +72,7 @@ pub use cache_macros::cached;
 pub use error::{Error, ErrorKind};
 pub use guard::{
     BlocklistFull, Breaker, BreakerState, Clients, ClientsBuilder, Guard, GuardBuilder,
-    GuardSnapshot, InvalidGuard, Rate, Refusals, RejectCause, Rejected,
+    GuardSnapshot, Rate, Refusals, RejectCause, Rejected,
 };
 pub use key::{Key, Secret};
 #[cfg(feature = "http")]

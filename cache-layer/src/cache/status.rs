@@ -1,3 +1,5 @@
+//! How a cached call was answered.
+
 use std::time::Duration;
 
 /// How a cached call was answered. [`with_status`](crate::with_status) gives one.

@@ -4,9 +4,10 @@ use std::{
 };
 
 use super::{
-    Guard, Inner, InvalidGuard, Rate, breaker::Circuit, bulkhead::Bulkhead, clock::Clock,
-    handle::Handle, rate::Limiter, stats::Counters,
+    Guard, Inner, Rate, breaker::Circuit, bulkhead::Bulkhead, check, clock::Clock, handle::Handle,
+    rate::Limiter, stats::Counters,
 };
+use crate::Error;
 
 /// The settings of a [`Guard`], from [`Guard::builder`].
 #[derive(Debug, Clone)]
@@ -89,12 +90,12 @@ impl GuardBuilder {
     /// # Errors
     ///
     /// If a limit is zero, a ratio is out of range, or a duration is over ten years.
-    pub fn build(self) -> Result<Guard, InvalidGuard> {
-        InvalidGuard::unless(!self.name.is_empty(), "name", "must not be empty")?;
-        InvalidGuard::if_zero(self.max_concurrent == 0, "max_concurrent")?;
-        InvalidGuard::if_too_long(self.max_wait, "max_wait")?;
+    pub fn build(self) -> Result<Guard, Error> {
+        check::that(!self.name.is_empty(), "name", "must not be empty")?;
+        check::positive(&self.max_concurrent, "max_concurrent")?;
+        check::span(self.max_wait, "max_wait")?;
         if let Some(timeout) = self.timeout {
-            InvalidGuard::if_zero_or_too_long(timeout, "timeout")?;
+            check::positive_span(timeout, "timeout")?;
         }
         self.breaker.validate()?;
         let pace = self.rate.map(|rate| rate.pace("rate_limit")).transpose()?;
@@ -129,7 +130,7 @@ impl GuardBuilder {
 ///     .slow_calls(Duration::from_millis(800), 0.8)
 ///     .open_for(Duration::from_secs(5));
 /// let search = Guard::builder("search").breaker(breaker).build()?;
-/// # Ok::<(), cache_layer::InvalidGuard>(())
+/// # Ok::<(), cache_layer::Error>(())
 /// ```
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
@@ -206,26 +207,26 @@ impl Breaker {
         self
     }
 
-    fn validate(&self) -> Result<(), InvalidGuard> {
+    fn validate(&self) -> Result<(), Error> {
         for (ratio, setting) in [
             (self.failure_ratio, "failure_ratio"),
             (self.slow_ratio, "slow_calls"),
         ] {
             let valid = ratio > 0.0 && ratio <= 1.0;
-            InvalidGuard::unless(valid, setting, "needs a ratio above 0 and at most 1")?;
+            check::that(valid, setting, "needs a ratio above 0 and at most 1")?;
         }
         if let Some(threshold) = self.slow_after {
-            InvalidGuard::if_zero_or_too_long(threshold, "slow_calls")?;
+            check::positive_span(threshold, "slow_calls")?;
         }
-        InvalidGuard::if_zero(self.min_calls == 0, "min_calls")?;
-        InvalidGuard::unless(
+        check::positive(&self.min_calls, "min_calls")?;
+        check::that(
             (self.min_calls..=1_000_000).contains(&self.window),
             "window",
             "must be at least `min_calls` and at most a million",
         )?;
-        InvalidGuard::if_zero(self.probes == 0, "probes")?;
-        InvalidGuard::if_zero_or_too_long(self.open_for, "open_for")?;
-        InvalidGuard::if_too_long(self.recovery, "recovery")
+        check::positive(&self.probes, "probes")?;
+        check::positive_span(self.open_for, "open_for")?;
+        check::span(self.recovery, "recovery")
     }
 }
 

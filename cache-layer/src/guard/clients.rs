@@ -16,11 +16,12 @@ use std::{
 use parking_lot::RwLock;
 
 use super::{
-    Guard, InvalidGuard, Rate, RejectCause, Rejected,
+    Guard, Rate, RejectCause, Rejected, check,
     clock::{Clock, LONGEST, Nanos, duration, nanos},
     error::Refusal,
     rate::{Limiter, Pace},
 };
+use crate::Error;
 
 /// A rate limit for each client, and a blocklist. Clones share both.
 ///
@@ -269,12 +270,12 @@ impl<K> ClientsBuilder<K> {
     /// # Errors
     ///
     /// If a limit is zero, or a duration is over ten years.
-    pub fn build(self) -> Result<Clients<K>, InvalidGuard> {
-        InvalidGuard::if_zero(self.capacity == 0, "capacity")?;
+    pub fn build(self) -> Result<Clients<K>, Error> {
+        check::positive(&self.capacity, "capacity")?;
         let rate = self.rate.map(|rate| rate.pace("rate_limit")).transpose()?;
         let misses = self.misses.map(|(allowed, penalty)| {
-            InvalidGuard::if_zero_or_too_long(penalty, "block_on_misses")?;
-            Ok((allowed.pace("block_on_misses")?, penalty))
+            check::positive_span(penalty, "block_on_misses")?;
+            Ok::<_, Error>((allowed.pace("block_on_misses")?, penalty))
         });
         // The cache numbers its entries with 32 bits.
         let capacity = self.capacity.min(1 << 30);

@@ -1,7 +1,5 @@
 use std::{error::Error, fmt, io, iter, sync::Arc, time::Duration};
 
-use super::clock::LONGEST;
-
 /// A call that a [`Guard`](super::Guard) refused or cut short.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("guard `{guard}` rejected the call: {}", refusal.cause)]
@@ -107,40 +105,5 @@ impl From<RejectCause> for Refusal {
             cause,
             retry_after: None,
         }
-    }
-}
-
-/// A setting that a guard cannot work with.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("invalid guard setting: `{setting}` {problem}")]
-pub struct InvalidGuard {
-    setting: &'static str,
-    problem: &'static str,
-}
-
-impl InvalidGuard {
-    pub(super) fn new(setting: &'static str, problem: &'static str) -> Self {
-        Self { setting, problem }
-    }
-
-    pub(super) fn unless(
-        valid: bool,
-        setting: &'static str,
-        problem: &'static str,
-    ) -> Result<(), Self> {
-        valid.then_some(()).ok_or(Self::new(setting, problem))
-    }
-
-    pub(super) fn if_zero(zero: bool, setting: &'static str) -> Result<(), Self> {
-        Self::unless(!zero, setting, "must be greater than zero")
-    }
-
-    pub(super) fn if_too_long(span: Duration, setting: &'static str) -> Result<(), Self> {
-        Self::unless(span <= LONGEST, setting, "must be at most ten years")
-    }
-
-    pub(super) fn if_zero_or_too_long(span: Duration, setting: &'static str) -> Result<(), Self> {
-        Self::if_zero(span.is_zero(), setting)?;
-        Self::if_too_long(span, setting)
     }
 }

@@ -7,6 +7,7 @@ mod admit;
 mod breaker;
 mod builder;
 mod bulkhead;
+mod check;
 mod clients;
 mod clock;
 mod error;
@@ -40,7 +41,7 @@ pub use self::{
     breaker::BreakerState,
     builder::{Breaker, GuardBuilder},
     clients::{BlocklistFull, Clients, ClientsBuilder},
-    error::{InvalidGuard, RejectCause, Rejected},
+    error::{RejectCause, Rejected},
     rate::Rate,
     stats::{GuardSnapshot, Refusals},
 };

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{InvalidGuard, Rate, clock::Clock, rate::Limiter};
+use super::{Rate, clock::Clock, rate::Limiter};
+use crate::Error;
 
 #[derive(Debug)]
 pub(crate) struct Pacer {
@@ -11,7 +12,7 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    pub(crate) fn new(rate: Rate) -> Result<Self, InvalidGuard> {
+    pub(crate) fn new(rate: Rate) -> Result<Self, Error> {
         Ok(Self {
             limiter: Limiter::new(rate.pace("rate")?),
             clock: Clock::new(),

@@ -6,9 +6,10 @@ use std::{
 };
 
 use super::{
-    InvalidGuard,
+    check,
     clock::{LONGEST, Nanos, duration, nanos},
 };
+use crate::Error;
 
 /// A sustained rate with a burst: in `t` seconds at most `burst + rate × t` calls pass.
 ///
@@ -50,9 +51,9 @@ impl Rate {
         self
     }
 
-    pub(super) fn pace(self, setting: &'static str) -> Result<Pace, InvalidGuard> {
-        InvalidGuard::if_zero(self.calls == 0, setting)?;
-        InvalidGuard::unless(self.burst > 0, setting, "needs a burst greater than zero")?;
+    pub(super) fn pace(self, setting: &'static str) -> Result<Pace, Error> {
+        check::positive(&self.calls, setting)?;
+        check::that(self.burst > 0, setting, "needs a burst greater than zero")?;
         let (period, calls) = (nanos(self.period), Nanos::from(self.calls));
         // Rounding down lets a period refill all its calls, and is finer than any clock's own
         // error while the interval is long. A short one is rounded up.
@@ -61,7 +62,7 @@ impl Rate {
             _ => (period + calls - 1) / calls,
         };
         let depth = interval.saturating_mul(self.burst.into());
-        InvalidGuard::unless(
+        check::that(
             depth <= nanos(LONGEST),
             setting,
             "has a burst that takes over ten years to refill",

@@ -10,9 +10,10 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    Guard, InvalidGuard, Rate,
+    Guard, Rate, check,
     clock::{Clock, Nanos, duration, nanos},
 };
+use crate::Error;
 
 /// The most processes that can share one limit.
 const MOST_PROCESSES: u32 = 1000;
@@ -50,27 +51,27 @@ pub(crate) struct Bid {
 
 impl Guard {
     /// Narrows the rate limit to one part in `processes`.
-    pub(crate) fn share(&self, processes: u32) -> Result<Arc<Share>, InvalidGuard> {
+    pub(crate) fn share(&self, processes: u32) -> Result<Arc<Share>, Error> {
         let inner = &*self.inner;
         let Some(rate) = inner.rate_setting else {
-            return Err(InvalidGuard::new(
+            return Err(check::invalid(
                 "rate_limit",
                 "must be set before it can be shared",
             ));
         };
-        InvalidGuard::unless(
+        check::that(
             (1..=MOST_PROCESSES).contains(&processes),
             "processes",
             "must be from 1 to 1000",
         )?;
-        InvalidGuard::unless(
+        check::that(
             rate.burst >= processes,
             "rate_limit",
             "needs a burst of at least one call for each process",
         )?;
         let share = Arc::new(Share::new(rate, processes, inner.clock));
         let first = inner.share.set(Arc::clone(&share)).is_ok();
-        InvalidGuard::unless(first, "rate_limit", "is shared already")?;
+        check::that(first, "rate_limit", "is shared already")?;
         Ok(share)
     }
 }

@@ -7,7 +7,7 @@ use super::Store;
 use crate::clock::{Clock, Time};
 use crate::guard::Share;
 use crate::remote::Ledger;
-use crate::{Guard, InvalidGuard};
+use crate::{Error, Guard};
 
 impl Store {
     /// Makes `guard`'s rate limit the total for all processes that share a guard of that name.
@@ -22,7 +22,7 @@ impl Store {
     /// ```
     /// use cache_layer::{Guard, Rate, Store};
     ///
-    /// fn partner_api(store: &Store) -> Result<Guard, cache_layer::InvalidGuard> {
+    /// fn partner_api(store: &Store) -> Result<Guard, cache_layer::Error> {
     ///     let guard = Guard::builder("partner").rate_limit(Rate::per_second(300)).build()?;
     ///     store.share_rate_limit(&guard, 3)?;
     ///     Ok(guard)
@@ -33,7 +33,7 @@ impl Store {
     ///
     /// If the guard has no rate limit or is shared already, or if `processes` is zero, over 1,000
     /// or greater than the burst.
-    pub fn share_rate_limit(&self, guard: &Guard, processes: u32) -> Result<(), InvalidGuard> {
+    pub fn share_rate_limit(&self, guard: &Guard, processes: u32) -> Result<(), Error> {
         let share = Arc::downgrade(&guard.share(processes)?);
         if let Some(link) = self.link() {
             let pace = Pace::for_fleet(processes);

@@ -21,7 +21,7 @@ impl GuardLayer<Grpc> {
     ///
     /// let db = Guard::builder("db").max_concurrent(20).build()?;
     /// let server = tonic::transport::Server::builder().layer(GuardLayer::grpc(db));
-    /// # Ok::<(), cache_layer::InvalidGuard>(())
+    /// # Ok::<(), cache_layer::Error>(())
     /// ```
     pub fn grpc(guard: Guard) -> Self {
         let protocol = Http::new(Judge::GRPC);

@@ -62,7 +62,7 @@ impl GuardLayer<Http> {
     /// # async fn order() {}
     /// let db = Guard::builder("db").max_concurrent(20).build()?;
     /// let app: Router = Router::new().route("/orders", post(order).layer(GuardLayer::http(db)));
-    /// # Ok::<(), cache_layer::InvalidGuard>(())
+    /// # Ok::<(), cache_layer::Error>(())
     /// ```
     pub fn http(guard: Guard) -> Self {
         let protocol = Http::new(Judge::HTTP);

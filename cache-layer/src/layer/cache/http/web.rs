@@ -41,7 +41,7 @@ impl CacheLayer<Http> {
     ///     .stale_if_error(Duration::from_secs(3600))
     ///     .guard(Guard::builder("db").build()?);
     /// let app: Router = Router::new().route("/products/{id}", get(show).layer(pages));
-    /// # Ok::<(), cache_layer::InvalidGuard>(())
+    /// # Ok::<(), cache_layer::Error>(())
     /// ```
     pub fn http(name: impl Into<String>) -> Self {
         Self::named("http", name.into(), Judge::HTTP)

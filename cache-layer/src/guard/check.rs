@@ -1,0 +1,27 @@
+//! Checks of a guard's settings. Each error names its setting.
+
+use std::time::Duration;
+
+use super::clock::LONGEST;
+use crate::Error;
+
+pub(super) fn invalid(setting: &str, problem: &str) -> Error {
+    Error::settings(format_args!("invalid guard setting: `{setting}` {problem}"))
+}
+
+pub(super) fn that(valid: bool, setting: &str, problem: &str) -> Result<(), Error> {
+    valid.then_some(()).ok_or_else(|| invalid(setting, problem))
+}
+
+pub(super) fn positive<T: Default + PartialOrd>(value: &T, setting: &str) -> Result<(), Error> {
+    that(*value > T::default(), setting, "must be greater than zero")
+}
+
+pub(super) fn span(span: Duration, setting: &str) -> Result<(), Error> {
+    that(span <= LONGEST, setting, "must be at most ten years")
+}
+
+pub(super) fn positive_span(duration: Duration, setting: &str) -> Result<(), Error> {
+    positive(&duration, setting)?;
+    span(duration, setting)
+}
