@@ -54,7 +54,8 @@ impl Judge {
             #[cfg(feature = "grpc")]
             Self::Grpc(is_failure) => grpc_code(response.headers())
                 .or_else(|| implied_code(response.status()))
-                .map(|code| grpc_finding(code, is_failure)),
+                .map(|code| grpc_finding(code, is_failure))
+                .or_else(|| is_grpc_web(response.headers()).then_some(Finding::Healthy)),
         }
     }
 
@@ -89,6 +90,13 @@ pub(crate) fn rejection<B>(response: &Response<B>) -> Option<&Rejected> {
 pub(crate) fn grpc_code(fields: &HeaderMap) -> Option<Code> {
     let status = fields.get("grpc-status")?;
     Some(Code::from_bytes(status.as_bytes()))
+}
+
+/// gRPC-Web has its trailers inside the body, where they are not read.
+#[cfg(feature = "grpc")]
+fn is_grpc_web(headers: &HeaderMap) -> bool {
+    let kind = headers.get(http::header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc-web"))
 }
 
 /// The code of a response that has no `grpc-status` and will get none, such as a proxy's.

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use axum::http;
 use cache_layer::layer::cache::Grpc;
@@ -11,6 +12,7 @@ use cache_layer::{CacheLayer, Guard, Policy, Rate};
 use cache_layer_tests::{Gate, Redis, eventually, within};
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -328,4 +330,52 @@ async fn a_conversation_is_guarded_and_untouched_even_if_listed_by_mistake() {
         assert_eq!(answers.message().await.unwrap(), None);
         eventually("the permit is freed", || db.snapshot().in_flight == 0).await;
     }
+}
+
+#[tokio::test]
+async fn a_call_does_not_wait_past_its_deadline_for_the_load_of_another() {
+    let echo = Echo::default();
+    let client = Client::new(Place::Channel, replies(), &echo).await;
+    echo.gate.close();
+    let patient = client.clone();
+    let patient = tokio::spawn(async move { patient.call("Get", "a").await });
+    echo.gate.reached(1).await;
+    let mut hurried = Request::new("a".to_owned());
+    hurried.set_timeout(Duration::from_millis(20));
+    let late = client.send("Get", hurried).await;
+    assert_eq!(late.err(), Some(Code::DeadlineExceeded));
+    echo.gate.open();
+    assert_eq!(patient.await.unwrap().unwrap(), "a 1");
+}
+
+#[tokio::test]
+async fn a_load_that_outlasts_its_own_deadline_gives_the_stale_reply() {
+    let (echo, layer) = (Echo::default(), replies().ttl(secs(0)));
+    let layer = layer.stale_if_error(secs(3600));
+    let client = Client::new(Place::Channel, layer, &echo).await;
+    client.call("Get", "a").await.unwrap();
+    echo.gate.close();
+    let mut hurried = Request::new("a".to_owned());
+    hurried.set_timeout(Duration::from_millis(20));
+    let reply = client.send("Get", hurried).await;
+    assert_eq!(reply.unwrap().into_inner(), "a 1");
+}
+
+#[tokio::test]
+async fn a_grpc_web_reply_is_no_failure_for_its_lack_of_trailers() {
+    const BODY: &str = "\0\0\0\0\0\x01\0\0\0\x0fgrpc-status:0\r\n";
+
+    let db = Guard::builder("db").build().unwrap();
+    let web = service_fn(async |_| {
+        let reply = http::Response::builder().header("content-type", "application/grpc-web+proto");
+        reply.body(axum::body::Body::from(BODY))
+    });
+    let service = replies().guard(db.clone()).layer(web);
+    for path in ["/test.Echo/Get", "/test.Echo/Put"] {
+        let message = Body::new(axum::body::Body::from("\0\0\0\0\0"));
+        let request = http::Request::post(path).body(message).unwrap();
+        let reply = service.clone().oneshot(request).await.unwrap();
+        assert_eq!(reply.into_body().collect().await.unwrap().to_bytes(), BODY);
+    }
+    assert_eq!((db.snapshot().failed, db.snapshot().in_flight), (0, 0));
 }

@@ -4,11 +4,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, response};
+use http::{HeaderMap, Method, Request, Response, StatusCode, response};
 use http_body::Body;
 use tokio::time::timeout;
-use tonic::Code;
 use tonic::server::NamedService;
+use tonic::{Code, Status};
 use tower_service::Service;
 
 use super::address::Address;
@@ -28,6 +28,10 @@ const PREFIX: usize = 5;
 
 /// A streaming method that was listed by mistake is held up for this long, and then passes.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A call is ended this long after its deadline. A load of its own times out first, and so counts
+/// for the breaker and gets the stale reply.
+const GRACE: Duration = Duration::from_millis(250);
 
 /// The request headers on which the bytes of a message and of its reply depend.
 const ENCODINGS: [&str; 3] = ["content-type", "grpc-encoding", "grpc-accept-encoding"];
@@ -159,8 +163,34 @@ impl Server<'_> {
             return Ok(response);
         }
         let body = || tonic::body::Body::new(CacheBody::of(message.clone(), None));
-        Box::pin(self.read(service, query, body)).await
+        // A channel keeps deadlines further in, which a call that waits for another never reaches.
+        let time_allowed = time_allowed(&query.head.headers);
+        let read = Box::pin(self.read(service, query, body));
+        let Some(time_allowed) = time_allowed else {
+            return read.await;
+        };
+        timeout(time_allowed + GRACE, read)
+            .await
+            .unwrap_or_else(|_| {
+                Ok(Status::deadline_exceeded("timed out waiting for a load").into_http())
+            })
     }
+}
+
+/// The `grpc-timeout` of a request.
+fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
 }
 
 /// Reads a body, and says whether it was exactly one message of up to `limit` bytes.
