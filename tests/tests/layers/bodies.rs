@@ -216,3 +216,13 @@ async fn a_process_keeps_no_more_bytes_than_it_is_allowed() {
     }
     assert_eq!(store.snapshot().caches[0].entries, 10);
 }
+
+#[tokio::test]
+async fn the_request_that_loads_keeps_the_extensions_of_its_response() {
+    let (origin, site) = direct(pages().ttl(secs(3600)));
+    origin.script(|_, call| (axum::Extension(call), "page"));
+    for extension in [Some(&1_usize), None] {
+        let response = site.open(request(Method::GET, "/a", &[])).await.unwrap();
+        assert_eq!(response.extensions().get(), extension);
+    }
+}

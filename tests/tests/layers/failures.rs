@@ -239,3 +239,40 @@ async fn a_process_that_never_saw_the_page_falls_back_on_the_copy_in_redis() {
         assert!(reply.is_stale() && reply.text() == "1", "{reply:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_request_is_not_stored_and_leaves_the_copy_whatever_its_headers_say() {
+    for status in [400, 429, 431] {
+        for directives in ["no-cache", "max-age=0", "max-age=60"] {
+            let (origin, site) = direct(pages().stale_if_error(secs(3600)));
+            site.get("/a").await;
+            origin.answer(status, &[("cache-control", directives)]);
+            assert_eq!(site.get("/a").await.status, status);
+            origin.answer(500, &[]);
+            assert_eq!(site.get("/a").await.text(), "1", "{status}, {directives}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_fails_after_it_was_given_up_still_has_the_fallback() {
+    for is_purged in [false, true] {
+        let layer = pages().ttl(secs(10)).stale_if_error(secs(3600));
+        let (origin, site) = direct(layer.clone());
+        site.get("/a").await;
+        pass(10).await;
+        origin.answer(500, &[]);
+        origin.gate.close();
+        let slow = [(); 2].map(|()| tokio::spawn(site.call(request(Method::GET, "/a", &[]))));
+        pass(61).await;
+        assert_eq!(origin.gate.active(), 2);
+        if is_purged {
+            layer.purge("/a").await.unwrap();
+        }
+        origin.gate.open();
+        for reply in slow {
+            let status = reply.await.unwrap().unwrap().status();
+            assert_eq!(status, if is_purged { 500 } else { 200 });
+        }
+    }
+}

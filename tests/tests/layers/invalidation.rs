@@ -1,8 +1,10 @@
 //! Writes, purges and tags.
 
 use axum::http::Method;
-use cache_layer::{CacheLayer, ErrorKind};
+use axum::response::IntoResponse;
+use cache_layer::{CacheLayer, ErrorKind, Guard, GuardLayer};
 use cache_layer_tests::{Redis, eventually, eventually_async};
+use tower::{Layer, ServiceExt};
 
 use crate::support::*;
 
@@ -187,4 +189,47 @@ async fn a_purged_copy_does_not_stand_in_after_the_load_that_held_it_has_ended()
     layer.purge("/a").await.unwrap();
     origin.gate.open();
     assert_eq!(beside.await.unwrap().status, 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_further_in_drops_the_url_when_it_cuts_a_write_off_and_not_when_it_refuses() {
+    let db = Guard::builder("db").timeout(secs(1)).build().unwrap();
+    let plain = GuardLayer::http(db.clone());
+    for guarded in [plain.clone(), plain.fallback(|_| "sorry".into_response())] {
+        let origin = Origin::new();
+        let app = axum::Router::new().route("/a", origin.route().layer(guarded));
+        let site = Site::direct(app.layer(pages().ttl(secs(60))));
+        site.get("/a").await;
+        db.force_open();
+        site.ask(Method::PUT, "/a", &[]).await;
+        assert_eq!(site.get("/a").await.text(), "1");
+        db.reset();
+        origin.gate.close();
+        site.ask(Method::PUT, "/a", &[]).await;
+        origin.gate.open();
+        assert_eq!(site.get("/a").await.text(), "3");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_fate_is_unknown_drops_its_url() {
+    for status in [Some(408), Some(502), Some(504), None] {
+        let origin = Origin::new();
+        let service =
+            ServiceExt::<axum::extract::Request>::map_result(
+                origin.route(),
+                |result| match result {
+                    Ok(response) if response.status() != 418 => Ok(response),
+                    _ => Err(axum::BoxError::from("the connection was reset")),
+                },
+            );
+        let service = pages().ttl(secs(60)).layer(service);
+        let ask = |method| service.clone().oneshot(request(method, "/a", &[]));
+        ask(Method::GET).await.unwrap();
+        origin.answer(status.unwrap_or(418), &[]);
+        assert_eq!(ask(Method::PUT).await.is_ok(), status.is_some());
+        origin.answer(200, &[]);
+        ask(Method::GET).await.unwrap();
+        assert_eq!(origin.calls(), 3, "{status:?}");
+    }
 }

@@ -200,3 +200,28 @@ async fn bypass_and_the_switch_reach_the_layer() {
     get().await.unwrap();
     assert_eq!(origin.calls(), 3);
 }
+
+#[tokio::test]
+async fn a_server_that_finds_another_variant_expired_in_redis_goes_on_to_its_own() {
+    for status in [500, 404] {
+        let (redis, origin) = (Redis::start().await, Origin::new());
+        let server = async || {
+            let layer = CacheLayer::http("pages").store(connect(&redis).await);
+            Site::direct(origin.behind(layer.stale_if_error(secs(3600))))
+        };
+        speak_the_language(&origin);
+        let first = server().await;
+        first.get_with(EN).await;
+        first.get_with(FR).await;
+
+        origin.answer(status, &[]);
+        let french = server().await.get_with(FR).await;
+        assert_eq!(french.text(), if status == 500 { "fr 2" } else { "3" });
+        assert_eq!(origin.calls(), 3, "one request is one call");
+
+        origin.answer(500, &[]);
+        let last = server().await;
+        assert_eq!(last.get_with(EN).await.text(), "en 1");
+        assert_eq!(last.get_with(FR).await.is_stale(), status == 500);
+    }
+}

@@ -10,3 +10,4 @@ mod merging;
 mod plain;
 mod privacy;
 mod support;
+mod validation;

@@ -1,5 +1,6 @@
 //! Requests that arrive together.
 
+use axum::http::Method;
 use cache_layer::{CacheLayer, Store};
 use cache_layer_tests::{Redis, eventually};
 
@@ -167,4 +168,87 @@ async fn a_layer_that_only_falls_back_is_not_diagnosed_as_a_stampede() {
         pass(1).await;
     }
     assert_eq!(store.snapshot().diagnosis.findings.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_ttl_one_failure_and_one_hung_request_do_not_hide_a_healthy_origin() {
+    let (origin, site) = direct(pages().stale_if_error(secs(3600)));
+    site.get("/a").await;
+    origin.answer(500, &[]);
+    origin.gate.close();
+    let (leader, _hung) = (site.spawn(&[]), site.spawn(&[]));
+    origin.gate.reached(3).await;
+    origin.gate.release(2);
+    assert!(leader.await.unwrap().is_stale());
+    origin.answer(200, &[]);
+    origin.gate.release(4);
+    assert_eq!(site.get("/a").await.text(), "4");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_hangs_beside_a_failed_one_is_given_up_in_time() {
+    let (store, origin) = (local_store(), Origin::new());
+    let site = || {
+        let layer = pages().store(store.clone()).ttl(secs(10));
+        Site::direct(origin.behind(layer.stale_if_error(secs(3600))))
+    };
+    // The second never sees the 400, and so goes on merging.
+    let (first, second) = (site(), site());
+    first.get("/a").await;
+    pass(10).await;
+    origin.answer(400, &[]);
+    origin.gate.close();
+    let (bad, _failed) = (first.spawn(&[]), second.spawn(&[]));
+    let _hung = tokio::spawn(second.call(request(Method::GET, "/a", &[])));
+    pass(1).await;
+    origin.answer(500, &[]);
+    origin.gate.release(2);
+    assert_eq!(bad.await.unwrap().status, 400);
+    origin.gate.reached(4).await;
+    origin.gate.release(3);
+    pass(61).await;
+    assert_eq!(origin.gate.active(), 1);
+    origin.answer(200, &[]);
+    origin.gate.release(5);
+    assert_eq!(second.get("/a").await.text(), "5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_gone_ends_its_copy_from_beside_another_load() {
+    for status in [404, 403] {
+        let (origin, site) = direct(pages().stale_if_error(secs(3600)));
+        site.get("/a").await;
+        origin.gate.close();
+        let leader = site.spawn(&[]);
+        origin.gate.reached(2).await;
+        origin.answer(status, &[]);
+        origin.gate.release(3);
+        assert_eq!(site.get("/a").await.status, status);
+        origin.gate.open();
+        leader.await.unwrap();
+        origin.answer(500, &[]);
+        assert_eq!(site.get("/a").await.status, 500, "{status}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_gone_ends_the_copy_that_an_earlier_load_has_just_stored() {
+    for status in [404, 403] {
+        let (origin, site) = direct(pages().stale_if_error(secs(3600)));
+        origin.answer(status, &[]);
+        site.get("/a").await;
+        origin.answer(200, &[]);
+        origin.gate.close();
+        let leader = site.spawn(&[]);
+        origin.gate.reached(2).await;
+        origin.answer(status, &[]);
+        let beside = site.spawn(&[]);
+        origin.gate.reached(3).await;
+        origin.gate.release(2);
+        leader.await.unwrap();
+        origin.gate.open();
+        assert_eq!(beside.await.unwrap().status, status);
+        origin.answer(500, &[]);
+        assert_eq!(site.get("/a").await.status, 500, "{status}");
+    }
 }

@@ -50,6 +50,13 @@ async fn requests_with_credentials_neither_read_nor_fill_the_cache() {
         "X-Forwarded-Client-Cert",
         "X-Forwarded-User",
         "X-Customer",
+        "AccessKey",
+        "X-AuthToken",
+        "X-SessionId",
+        "X-User-Id",
+        "X-Username",
+        "Remote-User",
+        "X-MS-Client-Principal",
     ];
     for round in 0..2 {
         for name in names {
@@ -60,15 +67,16 @@ async fn requests_with_credentials_neither_read_nor_fill_the_cache() {
                 "{name}"
             );
         }
-        assert_eq!(site.get("/a").await.text(), "15", "round {round}");
+        assert_eq!(site.get("/a").await.text(), "22", "round {round}");
     }
     let browser = [
         ("user-agent", "any"),
+        ("x-user-agent", "any"),
         ("sec-fetch-user", "?1"),
         ("keep-alive", "5"),
         ("x-request-id", "1"),
     ];
-    assert_eq!(site.get_with(&browser).await.text(), "15");
+    assert_eq!(site.get_with(&browser).await.text(), "22");
 }
 
 #[tokio::test]

@@ -169,8 +169,16 @@ impl Site {
         Self(BoxCloneSyncService::new(client.map_err(Into::into)))
     }
 
+    /// Waits for as long as it takes.
+    pub(crate) fn call(
+        &self,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, BoxError>> + use<> {
+        self.0.clone().oneshot(request)
+    }
+
     pub(crate) async fn open(&self, request: Request) -> Result<Response, BoxError> {
-        within("a response's head", self.0.clone().oneshot(request)).await
+        within("a response's head", self.call(request)).await
     }
 
     pub(crate) async fn send(&self, request: Request) -> Reply {

@@ -7,7 +7,8 @@ use tracing::Instrument;
 use super::account::Account;
 use super::member::{Purpose, Seat};
 use super::request::Standing;
-use super::{Answer, Failure, Merging, Origin, Reply, Request, Value, Verdict};
+use super::{Answer, Failure, Life, Merging, Origin, Reply, Request, Value, Verdict};
+use crate::cache::Source;
 use crate::cache::core::Fill;
 use crate::cache::flight::{Outcome, Trouble};
 use crate::clock::Time;
@@ -105,6 +106,11 @@ impl<K: Key, V: Value> Duty<K, V> {
         let previous = self
             .lenient_seat()
             .and_then(|seat| seat.flight.state().stale.clone());
+        let is_signpost =
+            |old: &&Arc<Entry<V>>| (old.value.as_ref()).is_some_and(|old| origin.is_signpost(old));
+        if let Some(signpost) = previous.as_ref().filter(is_signpost) {
+            return Reply::Answer(self.request.answer(signpost.clone(), Source::Stale));
+        }
         // The output may not be `Send`, so it is out of scope before the next `await`.
         let (value, life) = {
             let (output, permit) = match Self::call(&[&self], patience, || load(previous)).await {
@@ -132,6 +138,10 @@ impl<K: Key, V: Value> Duty<K, V> {
                 }
             }
         };
+        // A load aside stores nothing, but what it finds gone must not stand in any more.
+        if matches!(life, Life::NullTtl) && self.is_aside() {
+            self.end_copy(|copy| copy.keep_until > copy.fresh_until);
+        }
         Reply::Answer(self.keep(value, life).await.0)
     }
 
@@ -201,11 +211,25 @@ impl<K: Key, V: Value> Duty<K, V> {
 
     /// The origin's answer is no longer one to keep, so the old copy must not stand in for it.
     fn supersede(&self) {
-        let has_copy = (self.seat.as_ref()).is_some_and(|seat| seat.flight.state().stale.is_some());
-        if has_copy {
-            self.request.store.apply(vec![self.request.invalidation()]);
-        }
+        self.end_copy(|_| true);
         self.end(Outcome::Private);
+    }
+
+    /// Invalidates the key if it has such a copy, which a load beside this one may have stored.
+    fn end_copy(&self, is_such: impl Fn(&Entry<V>) -> bool) {
+        let (request, Some(seat)) = (&self.request, &self.seat) else {
+            return;
+        };
+        let stale = seat.flight.state().stale.clone();
+        if stale.as_deref().is_some_and(&is_such)
+            || (request.core.tier.get(&request.key).as_ref()).is_some_and(is_such)
+        {
+            request.store.apply(vec![request.invalidation()]);
+        }
+    }
+
+    fn is_aside(&self) -> bool {
+        (self.seat.as_ref()).is_some_and(|seat| seat.purpose == Purpose::Aside)
     }
 
     fn end(&self, outcome: Outcome<V>) {

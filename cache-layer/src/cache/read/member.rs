@@ -136,12 +136,18 @@ impl<K: Key, V: Value> Member<K, V> {
         let request = &self.request;
         let (mut stale, is_closed) = {
             let state = self.flight.state();
-            (state.stale.clone()?, state.is_closed)
+            (state.stale.clone(), state.is_closed)
         };
-        // No fence reaches a flight that has ended, so after a change only the tier can be trusted.
-        if is_closed && request.core.marks().changes != self.flight.began.changes {
-            stale = Arc::new(request.core.tier.get(&request.key)?);
+        let is_in_doubt = match stale {
+            // No fence reaches a flight that has ended, so a change may have passed it by.
+            Some(_) => request.core.marks().changes != self.flight.began.changes,
+            // A flight that was only given up has lost its copy, and the tier has not.
+            None => at_least <= Standing::Fallback,
+        };
+        if is_closed && is_in_doubt {
+            stale = request.core.tier.get(&request.key).map(Arc::new);
         }
+        let stale = stale?;
         (request.standing(&stale, request.now()) >= at_least).then_some(stale)
     }
 
@@ -181,8 +187,15 @@ impl<K: Key, V: Value> Member<K, V> {
             }
 
             let now = request.now();
+            // This comes first, or a load that hangs would keep an old failure alive for ever.
+            let overdue_at = busy_since + request.store.settings().longest_load;
+            if now >= overdue_at {
+                request.core.retire(request.id, &flight, || true);
+                return Turn::Again;
+            }
             let is_slow = now >= wait.soft_deadline;
-            let cause = (trouble == Trouble::Fault)
+            // A call that would not take another's answer does not take its failure either.
+            let cause = (trouble == Trouble::Fault && wait.merges)
                 .then_some(Event::StaleOnError)
                 .or(is_slow.then_some(Event::StaleOnTimeout));
             if let Some(answer) = cause.and_then(|cause| self.stale(cause)) {
@@ -198,11 +211,6 @@ impl<K: Key, V: Value> Member<K, V> {
                     purpose: Purpose::Answer,
                     is_extra: true,
                 });
-            }
-            let overdue_at = busy_since + request.store.settings().longest_load;
-            if now >= overdue_at {
-                request.core.retire(request.id, &flight, || true);
-                return Turn::Again;
             }
 
             // Until a load has begun, Redis may still give an answer or a copy to fall back on.

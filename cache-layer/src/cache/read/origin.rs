@@ -16,6 +16,12 @@ pub(crate) trait Origin<V> {
 
     /// `permit` is the guard's, for the origin to finish or to keep while a body streams.
     fn judge(&self, output: Self::Output, permit: Option<Permit>) -> Verdict<V, Self::Error>;
+
+    /// Whether an old copy is not this call's to replace, and only points it to another key. The
+    /// call is then given that copy, and does not load.
+    fn is_signpost(&self, _old: &V) -> bool {
+        false
+    }
 }
 
 pub(crate) enum Verdict<V, E> {

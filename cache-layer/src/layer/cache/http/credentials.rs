@@ -7,6 +7,24 @@ use http::request::Parts;
 
 use crate::Secret;
 
+/// How the words in a credential's name begin or end.
+const TELLING: [&[u8]; 14] = [
+    b"auth",
+    b"cert",
+    b"cookie",
+    b"credential",
+    b"jwt",
+    b"key",
+    b"oidc",
+    b"password",
+    b"principal",
+    b"secret",
+    b"session",
+    b"signature",
+    b"token",
+    b"user",
+];
+
 type Partition = dyn Fn(&Parts) -> Option<Secret> + Send + Sync;
 
 #[derive(Clone, Default)]
@@ -37,28 +55,10 @@ impl Credentials {
 /// costs a hit.
 fn is_credential(name: &HeaderName) -> bool {
     let name = name.as_str();
-    let is_telling = |word: &[u8]| {
-        matches!(
-            word,
-            b"apikey"
-                | b"auth"
-                | b"authenticated"
-                | b"authentication"
-                | b"authorization"
-                | b"cert"
-                | b"cookie"
-                | b"credential"
-                | b"credentials"
-                | b"jwt"
-                | b"key"
-                | b"oidc"
-                | b"password"
-                | b"secret"
-                | b"session"
-                | b"signature"
-                | b"token"
-        )
-    };
+    // Browsers send these, whoever is asking.
+    if name.starts_with("sec-fetch-") || name.ends_with("user-agent") {
+        return false;
+    }
     let mut words = name.as_bytes().split(|byte| matches!(byte, b'-' | b'_'));
-    words.any(is_telling) || matches!(name, "remote-user" | "x-forwarded-user" | "x-remote-user")
+    words.any(|word| (TELLING.iter()).any(|stem| word.starts_with(stem) || word.ends_with(stem)))
 }

@@ -72,15 +72,15 @@ impl Fetch {
         }
     }
 
-    /// Loads for all who ask the same, or revalidates `old`. `note` is told the origin's status.
+    /// Loads for all who ask the same, or revalidates `old`. `note` is shown the origin's response.
     pub(super) async fn run<S: Upstream<In>, In>(
         self,
         service: S,
         (asked, body): (&Parts, In),
         old: Option<Arc<Stored>>,
-        note: impl FnOnce(StatusCode),
+        note: impl FnOnce(&Response<CacheBody>),
     ) -> Result<Fetched, S::Error> {
-        let old = old.filter(|old| old.suits(&asked.headers) && old.validators().next().is_some());
+        let old = old.filter(|old| old.validators().next().is_some());
         let mut request = Request::from_parts(asked.clone(), body);
         // One client's conditions could get a 304, which is no answer for the others.
         for condition in [IF_NONE_MATCH, IF_MODIFIED_SINCE] {
@@ -90,8 +90,11 @@ impl Fetch {
 
         let sent_at = Instant::now();
         let mut response = service.send(request).await?;
-        note(response.status());
-        if let Some(old) = old.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
+        note(&response);
+        if let Some(old) = old
+            && response.status() == StatusCode::NOT_MODIFIED
+            && old.is_confirmed_by(response.headers())
+        {
             response = old.confirmed(response.into_parts().0.headers);
         }
         let is_candidate = !is_private(response.headers())
@@ -133,10 +136,11 @@ impl Fetch {
         body: &mut CacheBody,
     ) -> Option<Life> {
         let life = match head.status.as_u16() {
-            ..200 | 206 | 304 => return None,
+            206 | 304 => return None,
             200 | 203 | 204 | 300 | 301 | 308 => Life::Ttl,
             404 | 410 => Life::NullTtl,
-            _ => freshness.lifetime.and(Some(Life::Ttl))?,
+            _ if is_of_resource(head.status) && freshness.lifetime.is_some() => Life::Ttl,
+            _ => return None,
         };
         let declared = head.headers.typed_get::<ContentLength>();
         let declared = declared
@@ -189,7 +193,11 @@ pub(super) fn settle<E>(
 }
 
 /// Says what a [`Fetch`] means for the cache.
-pub(super) struct Referee<E>(pub(super) Judge, pub(super) PhantomData<fn(E)>);
+pub(super) struct Referee<E> {
+    pub(super) judge: Judge,
+    pub(super) asked: Arc<Parts>,
+    pub(super) error: PhantomData<fn(E)>,
+}
 
 impl<E> Origin<Arc<Stored>> for Referee<E> {
     type Output = Result<Fetched, E>;
@@ -209,9 +217,12 @@ impl<E> Origin<Arc<Stored>> for Referee<E> {
             Err(error) => Err(error),
         };
         let (is_refusal, supersedes) = outcome.as_ref().map_or((false, false), |response| {
-            (rejection(response).is_some(), supersedes(self.0, response))
+            (
+                rejection(response).is_some(),
+                supersedes(self.judge, response),
+            )
         });
-        let (outcome, finding) = settle(self.0, outcome, permit);
+        let (outcome, finding) = settle(self.judge, outcome, permit);
         let is_fault = is_refusal || finding == Some(Finding::Failed);
         if supersedes && !is_fault {
             Verdict::Private(outcome)
@@ -219,15 +230,20 @@ impl<E> Origin<Arc<Stored>> for Referee<E> {
             Verdict::Error(outcome, Failure::unshared(is_fault))
         }
     }
+
+    fn is_signpost(&self, old: &Arc<Stored>) -> bool {
+        !old.suits(&self.asked.headers)
+    }
 }
 
-/// Whether a response speaks of the resource, and not just of one bad request for it.
+/// Whether a status speaks of the resource, and not just of one bad request for it.
+fn is_of_resource(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200..=399 | 401 | 403 | 404 | 410 | 451)
+}
+
 fn supersedes(judge: Judge, response: &Response<CacheBody>) -> bool {
     match judge {
-        Judge::Http(_) => matches!(
-            response.status().as_u16(),
-            200..=399 | 401 | 403 | 404 | 410 | 451
-        ),
+        Judge::Http(_) => is_of_resource(response.status()),
         #[cfg(feature = "grpc")]
         Judge::Grpc(_) => super::grpc::supersedes(response),
     }

@@ -7,9 +7,11 @@
 //! | find the entry, or pass the request on | `serve` |
 //! | ask the origin, and judge its response | `fetch`, `freshness` |
 //! | keep a response, and replay it with its labels | `stored`, `label`, `body` |
+//! | tell a client that it has the response already | `conditions` |
 
 mod address;
 mod body;
+mod conditions;
 mod credentials;
 mod fetch;
 mod freshness;

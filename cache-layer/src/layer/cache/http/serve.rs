@@ -1,16 +1,17 @@
 //! Answers a request from the cache, or passes it on.
 
 use std::marker::PhantomData;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Extensions, Request, Response, StatusCode};
+use parking_lot::Mutex;
 
 use super::address::{Address, tag_of_request};
 use super::fetch::{Fetch, Outcome, Referee, Upstream, settle};
 use super::label::{Reason, Timing, Trip};
 use super::stored::Stored;
-use super::{CacheBody, Rules};
+use super::{CacheBody, Rules, conditions};
 use crate::cache::{Answer, Terms};
 use crate::layer::cache::reader::{Read, Reader};
 use crate::layer::refusal;
@@ -84,17 +85,34 @@ impl Server<'_> {
         body: impl Fn() -> In,
     ) -> Outcome<S::Error> {
         for _ in 0..MOST_VARIANTS_TRIED {
-            let (read, trip) = self.read_entry(service.clone(), &query, body()).await;
+            let (read, visit) = self.read_entry(service.clone(), &query, body()).await;
+            let (trip, extensions) = visit.unzip();
             let answer = match read {
                 Read::Answer(answer) => answer,
                 Read::Own(outcome) => {
-                    return self.forwarded(outcome, trip.map_or(query.reason, |trip| trip.reason));
+                    let mut response = outcome?;
+                    let (reason, status) = (
+                        trip.map_or(query.reason, |trip| trip.reason),
+                        response.status(),
+                    );
+                    // It was not about the copy, and has ended it. The next load has no conditions.
+                    if status == StatusCode::NOT_MODIFIED && matches!(reason, Reason::Stale) {
+                        continue;
+                    }
+                    conditions::apply(&query.head.headers, &mut response);
+                    let status = (status != response.status()).then_some(status);
+                    (self.rules.label).add(response.headers_mut(), Trip { reason, status });
+                    return Ok(response);
                 }
                 Read::Refused(rejected) => return Ok(self.refusal(rejected)),
             };
             match &answer.value {
                 Some(stored) if stored.suits(&query.head.headers) => {
-                    return Ok(self.answer(&query, stored, &answer, trip));
+                    let mut response = self.answer(&query, stored, &answer, trip);
+                    if answer.status.source == Source::Load {
+                        *response.extensions_mut() = extensions.unwrap_or_default();
+                    }
+                    return Ok(response);
                 }
                 Some(other) => query.turn_from(other),
                 None => break,
@@ -112,19 +130,25 @@ impl Server<'_> {
     ) -> Outcome<E> {
         match self.reader.pass(call).await {
             Ok((outcome, permit)) => {
-                self.forwarded(settle(self.rules.judge, outcome, permit).0, reason)
+                let mut response = settle(self.rules.judge, outcome, permit).0?;
+                (self.rules.label).add(response.headers_mut(), Trip::from(reason));
+                Ok(response)
             }
             Err(rejected) => Ok(self.refusal(rejected)),
         }
     }
 
-    /// Also tells of this request's own trip to the origin, if it got an answer there.
+    /// Also tells of this request's own trip to the origin, if it got an answer there, and of that
+    /// answer's extensions.
     async fn read_entry<S: Upstream<In>, In: Send + 'static>(
         self,
         service: S,
         query: &Query,
         body: In,
-    ) -> (Read<Arc<Stored>, Outcome<S::Error>>, Option<Trip>) {
+    ) -> (
+        Read<Arc<Stored>, Outcome<S::Error>>,
+        Option<(Trip, Extensions)>,
+    ) {
         let Self { reader, rules } = self;
         let mut tags = rules
             .tags
@@ -137,24 +161,27 @@ impl Server<'_> {
             ..reader.terms(query.policy)
         };
 
-        let trip = Arc::new(OnceLock::new());
+        let (asked, visit) = (Arc::new(query.head.clone()), Arc::new(Mutex::new(None)));
         let load = {
-            let (head, reason, trip) = (query.head.clone(), query.reason, trip.clone());
+            let (asked, reason, visit) = (asked.clone(), query.reason, visit.clone());
             let fetch = Fetch::new(rules, query.policy);
             move |old: Option<Arc<Stored>>| async move {
                 let reason = old.as_ref().map_or(reason, |_| Reason::Stale);
-                let note = |status| {
-                    _ = trip.set(Trip {
-                        reason,
-                        status: Some(status),
-                    })
+                let note = |response: &Response<CacheBody>| {
+                    let status = Some(response.status());
+                    *visit.lock() = Some((Trip { reason, status }, response.extensions().clone()));
                 };
-                fetch.run(service, (&head, body), old, note).await
+                fetch.run(service, (&asked, body), old, note).await
             }
         };
-        let referee = Referee(rules.judge, PhantomData);
+        let referee = Referee {
+            judge: rules.judge,
+            asked,
+            error: PhantomData,
+        };
         let read = reader.read(&rules.cache, query.address.clone(), terms, referee, load);
-        (read.await, trip.get().copied())
+        let read = read.await;
+        (read, visit.lock().take())
     }
 
     fn answer(
@@ -188,14 +215,6 @@ impl Server<'_> {
         };
         self.rules.label.add(headers, parameters);
         response
-    }
-
-    fn forwarded<E>(self, outcome: Outcome<E>, reason: Reason) -> Outcome<E> {
-        let mut response = outcome?;
-        self.rules
-            .label
-            .add(response.headers_mut(), Trip::from(reason));
-        Ok(response)
     }
 
     fn refusal(self, rejected: Rejected) -> Response<CacheBody> {

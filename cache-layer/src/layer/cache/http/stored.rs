@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headers::{ETag, HeaderMapExt, IfModifiedSince, IfNoneMatch, LastModified};
 use http::header::{
-    AGE, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_LOCATION, DATE, ETAG,
-    EXPIRES, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
+    AGE, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_LOCATION,
+    CONTENT_TYPE, DATE, ETAG, EXPIRES, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED, VARY,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, response};
 use serde::{Deserialize, Serialize};
 
 use super::CacheBody;
 use super::address::Fields;
+use super::conditions::is_known;
 use super::freshness::{Freshness, list};
 use crate::{Policy, Secret};
 
@@ -88,22 +88,42 @@ impl Stored {
             })
     }
 
-    /// This response with the headers of the 304 that confirmed it (RFC 9111, 4.3.4).
+    /// Whether a 304 with these headers speaks of this response (RFC 9111, 4.3.4). An origin that
+    /// went by the date may name another.
+    pub(super) fn is_confirmed_by(&self, news: &HeaderMap) -> bool {
+        let [own, named] = [&self.headers, news].map(|headers| {
+            let etag = headers.get(ETAG)?.as_bytes();
+            Some(etag.strip_prefix(b"W/").unwrap_or(etag))
+        });
+        own.zip(named).is_none_or(|(own, named)| own == named)
+    }
+
+    /// This response with the headers of the 304 that confirmed it (RFC 9111, 3.2).
     pub(super) fn confirmed(&self, mut news: HeaderMap) -> Response<CacheBody> {
         let mut response = self.replay();
+        let headers = response.headers_mut();
         for name in [AGE, DATE] {
-            response.headers_mut().remove(name);
+            headers.remove(name);
         }
-        for name in [CONTENT_ENCODING, CONTENT_LENGTH] {
+        // The body is still the stored one: these describe it, and it varies with no less.
+        for name in [CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG] {
             news.remove(name);
         }
-        response.headers_mut().extend(news);
+        for name in list(&news, VARY) {
+            if !list(headers, VARY).any(|known| known.eq_ignore_ascii_case(name))
+                && let Ok(name) = HeaderValue::from_bytes(name)
+            {
+                headers.append(VARY, name);
+            }
+        }
+        news.remove(VARY);
+        headers.extend(news);
         response
     }
 
     /// The whole response, or a 304 if the client has it already.
     pub(super) fn answer(&self, asked: &HeaderMap) -> Response<CacheBody> {
-        if !self.is_known_to(asked) {
+        if !is_known(asked, self.status, &self.headers) {
             return self.replay();
         }
         let mut response = Response::new(CacheBody::default());
@@ -140,23 +160,6 @@ impl Stored {
             headers.append(name, value.clone());
         }
         response
-    }
-
-    fn is_known_to(&self, asked: &HeaderMap) -> bool {
-        if !self.status.is_success() {
-            false
-        } else if asked.contains_key(IF_NONE_MATCH) {
-            let etag = self.headers.typed_get::<ETag>();
-            asked.typed_get::<IfNoneMatch>().is_some_and(|known| {
-                known == IfNoneMatch::any()
-                    || etag.is_some_and(|etag| !known.precondition_passes(&etag))
-            })
-        } else {
-            asked.typed_get::<IfModifiedSince>().is_some_and(|since| {
-                let modified = self.headers.typed_get::<LastModified>();
-                modified.is_some_and(|modified| !since.is_modified(modified.into()))
-            })
-        }
     }
 }
 

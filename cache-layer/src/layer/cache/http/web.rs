@@ -19,8 +19,8 @@ use super::{CacheBody, Http};
 use crate::cache::Owed;
 use crate::layer::BoxError;
 use crate::layer::cache::{CacheService, ResponseFuture};
-use crate::layer::status::Judge;
-use crate::{CacheLayer, Invalidation, refresh};
+use crate::layer::status::{Judge, rejection};
+use crate::{CacheLayer, Invalidation, RejectCause, refresh};
 
 impl CacheLayer<Http> {
     /// A shared cache by RFC 9111 and RFC 5861, for a router, a route, a handler or an HTTP client.
@@ -175,21 +175,38 @@ impl Server<'_> {
             let owed = Owed(Invalidation::new().tag(url));
             let outcome = service.send(Request::from_parts(head, body)).await;
             let invalidation = owed.redeem();
-            if let Ok(response) = &outcome
-                && (response.status().is_success() || response.status().is_redirection())
-            {
-                let named = [LOCATION, CONTENT_LOCATION]
-                    .into_iter()
-                    .filter_map(|name| tag_of_text(response.headers().get(name)?.to_str().ok()?));
-                changed = Some(Owed(named.fold(invalidation, Invalidation::tag)));
-            }
+            changed = match &outcome {
+                Ok(response) if is_done(response) => {
+                    let named = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(|name| {
+                        tag_of_text(response.headers().get(name)?.to_str().ok()?)
+                    });
+                    Some(Owed(named.fold(invalidation, Invalidation::tag)))
+                }
+                Ok(response) if !is_cut_off(response) => None,
+                _ => Some(Owed(invalidation)),
+            };
             outcome
         };
         let outcome = self.pass(call, Reason::Method).await;
         if let Some(changed) = changed {
-            // If Redis does not take it now, it is delivered later. The write has succeeded.
+            // If Redis does not take it now, it is delivered later. That is no fault of the write.
             drop(changed.redeem().apply().await);
         }
         outcome
+    }
+}
+
+/// A guard's fallback may have any status.
+fn is_done<B>(response: &Response<B>) -> bool {
+    let status = response.status();
+    rejection(response).is_none() && (status.is_success() || status.is_redirection())
+}
+
+/// Whether a guard, a proxy or a timeout further in stopped waiting for a write, which may
+/// therefore have happened.
+fn is_cut_off<B>(response: &Response<B>) -> bool {
+    match rejection(response) {
+        Some(rejected) => rejected.cause() == RejectCause::Timeout,
+        None => matches!(response.status().as_u16(), 408 | 502 | 504),
     }
 }
