@@ -71,8 +71,8 @@ pub use cache::{Filter, FilterStatus, WarmUp, WarmUpHandle, WarmUpProgress, Warm
 pub use cache_macros::cached;
 pub use error::{Error, ErrorKind};
 pub use guard::{
-    BlocklistFull, Breaker, BreakerState, Clients, ClientsBuilder, Guard, GuardBuilder,
-    GuardSnapshot, Rate, Refusals, RejectCause, Rejected,
+    BlocklistFull, Breaker, BreakerState, Clients, ClientsBuilder, Guard, GuardBuilder, Rate,
+    RejectCause, Rejected,
 };
 pub use key::{Key, Secret};
 #[cfg(feature = "http")]

@@ -1,4 +1,4 @@
-//! Checks of a guard's settings. Each error names its setting.
+//! Checks of limits. Each error names its setting, as the store's do.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::clock::LONGEST;
 use crate::Error;
 
 pub(super) fn invalid(setting: &str, problem: &str) -> Error {
-    Error::settings(format_args!("invalid guard setting: `{setting}` {problem}"))
+    Error::settings(format_args!("`{setting}` {problem}"))
 }
 
 pub(super) fn that(valid: bool, setting: &str, problem: &str) -> Result<(), Error> {

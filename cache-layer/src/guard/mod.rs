@@ -110,7 +110,7 @@ impl Guard {
 
     /// Runs `future` within the guard's limits.
     ///
-    /// `failed` says whether the output is the origin's fault, and so counts for the breaker.
+    /// `is_failure` says whether the output is the origin's fault, and so counts for the breaker.
     ///
     /// # Errors
     ///
@@ -118,11 +118,11 @@ impl Guard {
     pub async fn call<F: IntoFuture>(
         &self,
         future: F,
-        failed: impl FnOnce(&F::Output) -> bool,
+        is_failure: impl FnOnce(&F::Output) -> bool,
     ) -> Result<F::Output, Rejected> {
         let mut permit = self.admit(Patience::Wait).await?;
         let output = permit.run(future.into_future()).await?;
-        permit.finish(failed(&output));
+        permit.finish(is_failure(&output));
         Ok(output)
     }
 

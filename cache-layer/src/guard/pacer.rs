@@ -14,7 +14,7 @@ pub(crate) struct Pacer {
 impl Pacer {
     pub(crate) fn new(rate: Rate) -> Result<Self, Error> {
         Ok(Self {
-            limiter: Limiter::new(rate.pace("rate")?),
+            limiter: Limiter::new(rate.pace("rate_limit")?),
             clock: Clock::new(),
         })
     }

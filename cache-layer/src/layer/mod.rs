@@ -12,7 +12,7 @@ mod refusal;
 mod status;
 
 #[cfg(feature = "http")]
-pub use self::body::GuardBody;
+use self::body::GuardBody;
 #[cfg(feature = "http")]
 pub use self::peer::Peer;
 

@@ -37,3 +37,4 @@ pub use self::snapshot::{
 };
 pub(crate) use self::switch::Dial;
 pub use self::switch::Switch;
+pub use crate::guard::{GuardSnapshot, Refusals};

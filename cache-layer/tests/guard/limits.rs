@@ -7,7 +7,8 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cache_layer::{BreakerState, Guard, GuardSnapshot, Rate, RejectCause};
+use cache_layer::observe::GuardSnapshot;
+use cache_layer::{BreakerState, Guard, Rate, RejectCause};
 use futures_util::future::join_all;
 use proptest::prelude::*;
 use tokio::{

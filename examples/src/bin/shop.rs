@@ -73,7 +73,7 @@ async fn main() -> Result<()> {
 /// Loads the first products at a pace that leaves the database room for the other processes.
 async fn warm_up(db: &SqlitePool, products: u32) -> Result<()> {
     let warm_up = WarmUp::new()
-        .rate(Rate::per_second(400).burst(50))
+        .rate_limit(Rate::per_second(400).burst(50))
         .time_limit(Duration::from_secs(30));
     let mut handle = warm_up.handle();
     let bar = ProgressBar::new(products.into());

@@ -6,7 +6,9 @@ use cache_layer_tests::{Redis, eventually_async};
 use crate::shop::*;
 
 async fn flood<F: Future>(store: &Store, keys: u64, read: impl FnMut(u64) -> F) {
-    let flood = WarmUp::new().concurrency(256).run(1000..1000 + keys, read);
+    let flood = WarmUp::new()
+        .max_concurrent(256)
+        .run(1000..1000 + keys, read);
     assert_eq!(store.scope(flood).await.unwrap().warmed, keys);
 }
 

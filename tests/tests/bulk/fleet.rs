@@ -35,7 +35,7 @@ async fn join(parent: &Parent) -> cache_layer::Store {
 async fn three_processes_warm_ten_thousand_keys_with_one_load_each_and_spread_expiries() {
     let role = Role::new(async |parent: Parent| {
         let (store, db) = (join(&parent).await, Db::with(0..10_000));
-        let warm_up = WarmUp::new().concurrency(128).run(0..10_000, |id| {
+        let warm_up = WarmUp::new().max_concurrent(128).run(0..10_000, |id| {
             if id % 500 == 0 {
                 parent.send(None::<()>);
             }

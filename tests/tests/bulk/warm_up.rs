@@ -23,7 +23,9 @@ async fn it_keeps_to_its_concurrency_and_loads_only_what_is_missing() {
     }
     let (store, db) = (store(), Db::with(0..0));
     store.scope(slow(&db, 0)).await;
-    let warm_up = WarmUp::new().concurrency(4).run(0..21, |id| slow(&db, id));
+    let warm_up = WarmUp::new()
+        .max_concurrent(4)
+        .run(0..21, |id| slow(&db, id));
     let summary = store.scope(warm_up).await.unwrap();
     assert_eq!(
         (summary.total, summary.warmed, summary.loaded),
@@ -39,7 +41,7 @@ async fn it_keeps_to_its_concurrency_and_loads_only_what_is_missing() {
 #[tokio::test(start_paused = true)]
 async fn it_keeps_to_its_rate_and_reports_as_it_goes() {
     let db = Db::with(0..0);
-    let warm_up = WarmUp::new().rate(Rate::per_second(10).burst(1));
+    let warm_up = WarmUp::new().rate_limit(Rate::per_second(10).burst(1));
     let mut handle = warm_up.handle();
     spawn(&store(), async move {
         warm_up.run(0..50, |id| item(&db, id)).await
@@ -72,7 +74,7 @@ async fn it_slows_down_for_refusals_that_a_fallback_or_an_outer_function_hides()
         guard().rate_limit(Rate::per_second(20)),
     ] {
         let (store, db, guard) = (store(), Db::with(0..0), guard.build().unwrap());
-        let warm_up = || WarmUp::new().concurrency(64);
+        let warm_up = || WarmUp::new().max_concurrent(64);
         let direct = store
             .scope(warm_up().run(1..201, |id| guarded(&db, &guard, id)))
             .await;
@@ -134,9 +136,9 @@ async fn a_failing_stream_and_bad_settings_are_errors_that_end_the_wait() {
     let (store, db) = (store(), Db::with(0..0));
     for (warm_up, kind, warmed) in [
         (WarmUp::new(), ErrorKind::Source, 2),
-        (WarmUp::new().concurrency(0), ErrorKind::Settings, 0),
+        (WarmUp::new().max_concurrent(0), ErrorKind::Settings, 0),
         (
-            WarmUp::new().rate(Rate::per_second(0)),
+            WarmUp::new().rate_limit(Rate::per_second(0)),
             ErrorKind::Settings,
             0,
         ),

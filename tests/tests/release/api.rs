@@ -9,14 +9,14 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use cache_layer::observe::{
-    self, CacheSnapshot, Counts, Diagnosis, Finding, Held, HotKey, Inspection, Lease, LinkSnapshot,
-    LinkState, LoadedKey, Trouble,
+    self, CacheSnapshot, Counts, Diagnosis, Finding, GuardSnapshot, Held, HotKey, Inspection,
+    Lease, LinkSnapshot, LinkState, LoadedKey, Refusals, Trouble,
 };
 use cache_layer::{
     BlocklistFull, Breaker, BreakerState, Cache, Clients, ClientsBuilder, Error, ErrorKind, Filter,
-    FilterStatus, Guard, GuardBuilder, GuardSnapshot, Invalidation, Key, Policy, Rate, Refusals,
-    RejectCause, Rejected, Secret, Snapshot, Source, Status, Storable, Store, StoreBuilder, Switch,
-    Tls, WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState, bypass, cached, refresh, with_status,
+    FilterStatus, Guard, GuardBuilder, Invalidation, Key, Policy, Rate, RejectCause, Rejected,
+    Secret, Snapshot, Source, Status, Storable, Store, StoreBuilder, Switch, Tls, WarmUp,
+    WarmUpHandle, WarmUpProgress, WarmUpState, bypass, cached, refresh, with_status,
 };
 use futures_util::stream;
 
@@ -239,8 +239,8 @@ async fn filter() -> Result<(), Error> {
 
 async fn warm_up() -> Result<(), Error> {
     let warm_up = WarmUp::new()
-        .concurrency(9_usize)
-        .rate(RATES[0])
+        .max_concurrent(9_usize)
+        .rate_limit(RATES[0])
         .time_limit(TIME);
     let mut handle: WarmUpHandle = warm_up.handle();
     let keys = stream::iter([io::Result::Ok(1)]);

@@ -12,9 +12,9 @@ use axum::body::Body;
 use axum::http::{HeaderName, Request, Response, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
+use cache_layer::layer::BoxError;
 use cache_layer::layer::cache::{self, CacheBody, CacheService};
-use cache_layer::layer::guard::{self, AnyError, GuardService};
-use cache_layer::layer::{BoxError, GuardBody};
+use cache_layer::layer::guard::{self, AnyError, GuardBody, GuardService};
 use cache_layer::{
     Cache, CacheLayer, Clients, Error, Guard, GuardLayer, Peer, Policy, Rejected, Store,
 };

@@ -6,18 +6,18 @@ use std::hash::Hash;
 use axum::body::Body;
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use cache_layer::layer::BoxError;
 use cache_layer::layer::cache::{self, CacheBody, CacheService};
-use cache_layer::layer::guard::{self, AnyError, Everyone, GuardService, PerClient};
-use cache_layer::layer::{BoxError, GuardBody};
+use cache_layer::layer::guard::{self, AnyError, Everyone, GuardBody, GuardService, PerClient};
 use cache_layer::observe::{
-    CacheSnapshot, Counts, Diagnosis, Finding, Held, HotKey, Inspection, Lease, LinkSnapshot,
-    LinkState, LoadedKey, Trouble,
+    CacheSnapshot, Counts, Diagnosis, Finding, GuardSnapshot, Held, HotKey, Inspection, Lease,
+    LinkSnapshot, LinkState, LoadedKey, Refusals, Trouble,
 };
 use cache_layer::{
     BlocklistFull, Breaker, BreakerState, Cache, CacheLayer, Clients, ClientsBuilder, Error,
-    ErrorKind, Filter, FilterStatus, Guard, GuardBuilder, GuardLayer, GuardSnapshot, Invalidation,
-    Key, Peer, Policy, Rate, Refusals, RejectCause, Rejected, Secret, Snapshot, Source, Status,
-    Store, StoreBuilder, Switch, Tls, WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState,
+    ErrorKind, Filter, FilterStatus, Guard, GuardBuilder, GuardLayer, Invalidation, Key, Peer,
+    Policy, Rate, RejectCause, Rejected, Secret, Snapshot, Source, Status, Store, StoreBuilder,
+    Switch, Tls, WarmUp, WarmUpHandle, WarmUpProgress, WarmUpState,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -34,7 +34,7 @@ const DEFAULT_CONCURRENCY: usize = 8;
 /// }
 ///
 /// # #[tokio::main] async fn main() {
-/// let warm_up = WarmUp::new().concurrency(16).rate(Rate::per_second(500));
+/// let warm_up = WarmUp::new().max_concurrent(16).rate_limit(Rate::per_second(500));
 /// let handle = warm_up.handle();
 /// tokio::spawn(warm_up.run(0..100, price));
 ///
@@ -63,13 +63,13 @@ impl WarmUp {
     }
 
     /// The most calls that run at once.
-    pub fn concurrency(mut self, calls: usize) -> Self {
+    pub fn max_concurrent(mut self, calls: usize) -> Self {
         self.concurrency = calls;
         self
     }
 
     /// The rate at which calls begin, whether or not they turn out to need the origin.
-    pub fn rate(mut self, rate: Rate) -> Self {
+    pub fn rate_limit(mut self, rate: Rate) -> Self {
         self.rate = Some(rate);
         self
     }
@@ -93,7 +93,7 @@ impl WarmUp {
     ///
     /// # Errors
     ///
-    /// If the concurrency or the rate is zero.
+    /// If a limit is zero.
     pub fn run<I, L, F>(
         self,
         keys: I,
@@ -115,7 +115,7 @@ impl WarmUp {
     ///
     /// # Errors
     ///
-    /// If the concurrency or the rate is zero, or the stream gives an error. The keys before that
+    /// If a limit is zero, or the stream gives an error. The keys before that
     /// error have been warmed.
     pub fn run_stream<S, K, E, L, F>(
         self,

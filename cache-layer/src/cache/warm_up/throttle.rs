@@ -23,7 +23,9 @@ pub(super) struct Throttle {
 impl Throttle {
     pub(super) fn new(concurrency: usize, rate: Option<Rate>) -> Result<Self, Error> {
         if concurrency == 0 {
-            return Err(Error::settings("a warm-up's concurrency must not be zero"));
+            return Err(Error::settings(
+                "a warm-up's `max_concurrent` must not be zero",
+            ));
         }
         let pacer = (rate.map(Pacer::new).transpose())
             .map_err(|error| Error::settings("a warm-up's rate is not valid").caused_by(error))?;

@@ -20,6 +20,8 @@ pub use self::grpc::Grpc;
 #[cfg(feature = "http")]
 pub use self::http::{Http, HttpFuture};
 pub use self::plain::{AnyError, Classify, Everyone, PerClient, Plain, ResponseFuture, Screen};
+#[cfg(feature = "http")]
+pub use super::body::GuardBody;
 use crate::Guard;
 
 /// Puts a [`Guard`] around a service.

@@ -85,9 +85,32 @@ impl<C, K> GuardLayer<Plain<C, K>> {
     }
 }
 
+mod sealed {
+    pub trait Classify<T, E> {}
+
+    impl<T, E> Classify<T, E> for super::AnyError {}
+    impl<F: Fn(&Result<T, E>) -> bool, T, E> Classify<T, E> for F {}
+
+    pub trait Screen {}
+
+    impl Screen for super::Everyone {}
+    impl<F, K> Screen for super::PerClient<F, K> {}
+}
+
 /// Tells the origin's faults from other results: [`AnyError`], or a function.
-pub trait Classify<T, E>: Clone {
-    /// Whether `result` counts for the breaker.
+///
+/// It is sealed, and public only so that bounds can name it.
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone)]
+/// struct Never;
+///
+/// impl cache_layer::layer::guard::Classify<(), ()> for Never {
+///     fn is_failure(&self, _: &Result<(), ()>) -> bool { false }
+/// }
+/// ```
+pub trait Classify<T, E>: Clone + sealed::Classify<T, E> {
+    #[doc(hidden)]
     fn is_failure(&self, result: &Result<T, E>) -> bool;
 }
 
@@ -108,7 +131,18 @@ impl<F: Fn(&Result<T, E>) -> bool + Clone, T, E> Classify<T, E> for F {
 }
 
 /// Applies limits that depend on who sent a request: [`Everyone`] or [`PerClient`].
-pub trait Screen<Req> {
+///
+/// It is sealed, and public only so that bounds can name it.
+///
+/// ```compile_fail,E0277
+/// # use cache_layer::{Guard, Rejected};
+/// struct Anyone;
+///
+/// impl cache_layer::layer::guard::Screen<()> for Anyone {
+///     fn screen(&self, _: &(), _: &Guard) -> Result<(), Rejected> { Ok(()) }
+/// }
+/// ```
+pub trait Screen<Req>: sealed::Screen {
     #[doc(hidden)]
     fn screen(&self, request: &Req, guard: &Guard) -> Result<(), Rejected>;
 }
