@@ -10,6 +10,7 @@
 //!
 //! The journal and the count of adds pass from one generation to the next.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -42,12 +43,37 @@ const PARTIAL_FOR: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub(crate) struct Hearing(Weak<Session>);
 
+/// Names a build: 52 bits for the microsecond at which it began, and 12 random ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Generation(pub(super) u64);
+
+impl Generation {
+    const RANDOM_BITS: u32 = 12;
+
+    pub(crate) fn new(began: u64) -> Self {
+        let began = began.min(u64::MAX >> Self::RANDOM_BITS);
+        Self(began << Self::RANDOM_BITS | fastrand::u64(..1 << Self::RANDOM_BITS))
+    }
+
+    pub(super) fn parse(hex: &str) -> Option<Self> {
+        u64::from_str_radix(hex, 16).ok().map(Self)
+    }
+
+    pub(crate) fn began_after(self, other: Self) -> bool {
+        self.0 >> Self::RANDOM_BITS > other.0 >> Self::RANDOM_BITS
+    }
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Header {
     pub(crate) stage: Stage,
-    pub(crate) generation: u64,
-    /// In milliseconds on Redis's clock.
-    pub(crate) serial: i64,
+    pub(crate) generation: Generation,
     pub(crate) built_at: Time,
     pub(crate) adds: u64,
 }
@@ -77,7 +103,7 @@ pub(crate) enum Upload<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Uploaded {
     Done,
-    /// Another build has begun its upload.
+    /// A build that began later has begun its upload.
     Superseded,
     Lost,
 }
@@ -88,7 +114,7 @@ impl Header {
         let ["CF1", stage, generation, bits, hashes, millis, adds] = *words else {
             return None;
         };
-        let serial: i64 = millis.parse().ok()?;
+        let millis: i64 = millis.parse().ok()?;
         Some(Self {
             stage: match stage {
                 "r" => Stage::Reserved,
@@ -96,9 +122,8 @@ impl Header {
                 "c" => Stage::Complete(Shape::new(bits.parse().ok()?, hashes.parse().ok()?)?),
                 _ => return None,
             },
-            generation: u64::from_str_radix(generation, 16).ok()?,
-            serial,
-            built_at: offset.to_local(Moment(serial.checked_mul(1000)?)),
+            generation: Generation::parse(generation)?,
+            built_at: offset.to_local(Moment(millis.checked_mul(1000)?)),
             adds: adds.parse().ok().filter(|_| adds.len() == 12)?,
         })
     }
@@ -197,20 +222,32 @@ impl StoredFilter<'_> {
             .collect())
     }
 
+    /// The generation of a build that begins now.
+    pub(crate) async fn next_generation(self) -> Result<Generation, Fault> {
+        match self.link.run(&FILTER, self.command("stamp", None)).await? {
+            Reply::Int(began @ 0..) => Ok(Generation::new(began.unsigned_abs())),
+            _ => Err(Fault::Malformed),
+        }
+    }
+
     /// Makes sure that the key exists, and gives its header.
-    pub(crate) async fn reserve(self, generation: u64) -> Result<Option<Header>, Fault> {
+    pub(crate) async fn reserve(self, generation: Generation) -> Result<Option<Header>, Fault> {
         let command = self
             .command("reserve", None)
-            .arg(format_args!("{generation:016x}"))
+            .arg(generation)
             .arg(RESERVED_FOR.as_millis());
         let reply = self.link.run(&FILTER, command).await?;
         Ok((reply.text()).and_then(|text| Header::decode(text, self.link.offset())))
     }
 
-    pub(crate) async fn upload(self, generation: u64, step: Upload<'_>) -> Result<Uploaded, Fault> {
+    pub(crate) async fn upload(
+        self,
+        generation: Generation,
+        step: Upload<'_>,
+    ) -> Result<Uploaded, Fault> {
         let command = |verb, news, life: Duration| {
             self.command(verb, news)
-                .arg(format_args!("{generation:016x}"))
+                .arg(generation)
                 .arg(life.as_millis())
         };
         let command = match step {

@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use super::Generation;
 use crate::bloom::Probe;
 use crate::key::Path;
 
@@ -33,7 +34,7 @@ pub(crate) enum Release {
 pub(crate) enum FilterNews {
     Added(Probe),
     /// The upload of this generation has written its last chunk.
-    Barrier(u64),
+    Barrier(Generation),
     Built,
     /// It is gone, and a copy or a build under way may lack keys.
     Removed,
@@ -81,7 +82,7 @@ impl FilterNews {
     fn decode(words: &[&str]) -> Option<Self> {
         match *words {
             ["add", probe] => Probe::parse(probe).map(Self::Added),
-            ["barrier", generation] => u64::from_str_radix(generation, 16).ok().map(Self::Barrier),
+            ["barrier", generation] => Generation::parse(generation).map(Self::Barrier),
             ["built"] => Some(Self::Built),
             ["removed"] => Some(Self::Removed),
             _ => None,
@@ -93,7 +94,7 @@ impl fmt::Display for FilterNews {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Added(probe) => write!(f, "add {probe}"),
-            Self::Barrier(generation) => write!(f, "barrier {generation:016x}"),
+            Self::Barrier(generation) => write!(f, "barrier {generation}"),
             Self::Built => f.write_str("built"),
             Self::Removed => f.write_str("removed"),
         }
@@ -134,7 +135,7 @@ mod tests {
         let release = prop_oneof![Just(Release::Free), Just(Release::Fruitless)];
         let news = prop_oneof![
             any::<[u8; 12]>().prop_map(|bytes| FilterNews::Added(Probe(bytes))),
-            any::<u64>().prop_map(FilterNews::Barrier),
+            any::<u64>().prop_map(|bits| FilterNews::Barrier(Generation(bits))),
             Just(FilterNews::Built),
             Just(FilterNews::Removed),
         ];

@@ -26,7 +26,7 @@ pub(crate) use self::budget::Ledger;
 pub(crate) use self::envelope::{Content, Record, Stamp};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::filter::{
-    Header, Hearing, JOURNAL, Stage, StoredFilter, Upload, Uploaded, may_have_filter,
+    Generation, Header, Hearing, JOURNAL, Stage, StoredFilter, Upload, Uploaded, may_have_filter,
 };
 pub(crate) use self::lease::{Claim, Contention, Lease, LeaseHandle, Write};
 pub(crate) use self::link::{Link, Listener, News, Settings};

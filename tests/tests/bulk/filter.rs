@@ -1,5 +1,6 @@
 //! The filter while Redis is well, or not configured.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cache_layer::{ErrorKind, Filter, Policy, Store, bypass, cached, refresh};
@@ -199,6 +200,56 @@ async fn no_key_is_denied_while_inserts_race_with_overlapping_rebuilds() {
     let newcomer = connect(redis.url()).await;
     holds_filter(&newcomer).await;
     assert_eq!(count_denied(&newcomer, 0..ROWS.load(SeqCst)).await, 0);
+}
+
+#[tokio::test]
+async fn a_slow_build_does_not_replace_one_that_began_after_it() {
+    let redis = Redis::start().await;
+    let (one, other) = (connect(redis.url()).await, connect(redis.url()).await);
+    let alone = Store::builder("shop").build().unwrap();
+    for (slow, quick) in [(&one, &other), (&one, &one), (&alone, &alone)] {
+        let reading = Arc::new(Gate::closed());
+        let gate = reading.clone();
+        let held = stream::once(async move { Ok(gate.pass().await as u64) });
+        let periodic = spawn(slow, ITEMS.build_filter(EXACT, ids(0..10).chain(held)));
+        reading.reached(1).await;
+        // Ten rows are imported, and only this build knows of them.
+        build(quick, 0..20).await;
+        reading.open();
+        periodic.await.unwrap().unwrap();
+
+        assert_eq!(count_denied(slow, 0..20).await, 0);
+        for store in [slow, quick, &connect(redis.url()).await] {
+            holds_filter(store).await;
+            assert_eq!(count_denied(store, 0..30).await, 10);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_filter_from_a_clock_that_was_ahead_is_rebuilt_and_replaced() {
+    let redis = Redis::start().await;
+    build(&connect(redis.url()).await, 0..10).await;
+    let (now, _): (u64, u64) = redis.query("TIME").await;
+    let tomorrow = now + 86_400;
+    let began = format!("{:013x}", tomorrow * 1_000_000);
+    redis.run(("SETRANGE", FILTER_KEY, 6, began)).await;
+    redis
+        .run(("SETRANGE", FILTER_KEY, 37, tomorrow * 1000))
+        .await;
+
+    let (holder, builder) = (connect(redis.url()).await, connect(redis.url()).await);
+    holds_filter(&holder).await;
+    holds_filter(&builder).await;
+    let period = Duration::from_secs(1);
+    spawn(
+        &builder,
+        ITEMS.maintain_filter(EXACT, period, || ids(0..20)),
+    );
+    eventually_async("the new filter is in force", || async {
+        count_denied(&holder, 0..20).await == 0 && is_denied(&holder, 20).await
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -56,6 +56,17 @@ async fn a_truncated_or_unfinished_filter_is_not_fetched() {
 }
 
 #[tokio::test]
+async fn a_copy_goes_out_of_force_when_its_successor_cannot_be_fetched() {
+    let redis = Redis::start().await;
+    let holder = connect(redis.url()).await;
+    build(&holder, 0..10).await;
+    let whole: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
+    let successor = [b"CF1 c f", &whole[7..whole.len() - 1]].concat();
+    redis.run(("SET", FILTER_KEY, successor)).await;
+    lacks_filter(&holder).await;
+}
+
+#[tokio::test]
 async fn it_is_out_of_force_while_redis_is_down_and_returns_with_its_data() {
     let redis = Redis::start().await;
     let store = connect(redis.url()).await;
@@ -166,7 +177,7 @@ async fn a_filter_that_redis_restores_from_the_past_is_removed() {
     insert(&writer, 20).await;
     redis.reset_counts().await;
     eventually_async("the holder has checked", || async {
-        redis.counts().await.of("getrange") >= 3
+        redis.counts().await.of("getrange") >= 4
     })
     .await;
     redis.run(("SET", FILTER_KEY, past)).await;
@@ -175,6 +186,33 @@ async fn a_filter_that_redis_restores_from_the_past_is_removed() {
     })
     .await;
     assert!(!is_denied(&holder, 20).await);
+}
+
+#[tokio::test]
+async fn a_restored_filter_is_removed_though_later_adds_make_up_its_count() {
+    let redis = Redis::start().await;
+    let writer = connect(redis.url()).await;
+    build(&writer, 0..10).await;
+    let past: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
+    insert(&writer, 20).await;
+    drop(writer);
+    // The holder has this key from the bitmap alone, like any that was added minutes ago.
+    let proxy = Proxy::start(redis.addr());
+    let holder = connect(proxy.url()).await;
+    holds_filter(&holder).await;
+    proxy.all().refuse();
+    proxy.all().cut();
+    is_down(&holder).await;
+
+    redis.run(("SET", FILTER_KEY, past)).await;
+    redis.restart_with_data().await;
+    insert(&connect(redis.url()).await, 21).await;
+    proxy.heal();
+    eventually_async("it is removed", || async {
+        assert!(!is_denied(&holder, 20).await);
+        redis.keys("*filter*").await.is_empty()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -215,6 +253,7 @@ async fn malformed_and_later_messages_change_nothing() {
     })
     .await;
     assert!(is_denied(&store, 51).await);
+    assert_eq!(store.snapshot().link.ignored_messages, 5);
     let (_, status) = store.scope(cache_layer::with_status(item(&db, 1))).await;
     assert_eq!(status.unwrap().source, cache_layer::Source::Local);
 }

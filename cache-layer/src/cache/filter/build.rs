@@ -28,7 +28,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
     /// **A row that is written without one of them is denied until the next build.**
     ///
     /// The new filter replaces the old one at once, which is how deleted keys leave. Wherever the
-    /// filter is missing or may be behind, every key passes.
+    /// filter is missing or may be behind, every key passes. Of builds that overlap, the one that
+    /// began last stays, whichever ends first.
     ///
     /// ```
     /// use cache_layer::{Cache, Filter, cached};
@@ -66,12 +67,15 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
         let store = Store::current();
         let (shape, sieve) = (filter.shape()?, self.sieve(&store)?);
         let since = store.clock().now() - LOOK_BACK;
-        let hearing = match store.link() {
-            Some(link) => Some(hearing(link).await?),
-            None => None,
+        let (hearing, generation) = match store.link() {
+            Some(link) => (
+                Some(hearing(link).await?),
+                link.filter(&sieve.cache).next_generation().await?,
+            ),
+            None => (None, sieve.next_generation()),
         };
         // In this order every addition reaches the draft by one way or the other.
-        let draft = sieve.draft(shape, fastrand::u64(..), hearing);
+        let draft = sieve.draft(shape, generation, hearing);
         for probe in store.recent().since(&sieve.cache, since) {
             draft.add(probe);
         }
@@ -93,14 +97,20 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
         }
 
         let _exchange = sieve.exchange.lock().await;
-        if let Some(uploader) = &uploader {
-            let uploaded = uploader.upload().await;
-            draft.take_late();
-            if let Err(Halt::Failed(error)) = uploaded {
-                return Err(error);
-            }
+        let holds_later =
+            (sieve.current()).is_some_and(|held| held.generation.began_after(generation));
+        let outcome = match &uploader {
+            Some(uploader) => uploader.upload().await,
+            None if holds_later => Err(Halt::Superseded),
+            None => Ok(()),
+        };
+        draft.take_late();
+        match outcome {
+            Ok(()) => sieve.install(draft, store.clock().now()),
+            Err(Halt::Superseded) if holds_later => {}
+            Err(Halt::Superseded) => sieve.uninstall(),
+            Err(Halt::Failed(error)) => return Err(error),
         }
-        sieve.install(draft, store.clock().now());
         sieve.follow(&store);
         sieve.nudge.notify_one();
         Ok(())
@@ -126,7 +136,7 @@ fn unavailable(message: &str) -> Error {
 
 /// Why an upload ends early.
 enum Halt {
-    /// The other build's filter will do as well. Until it is fetched, this process uses its own.
+    /// The other build may have keys that this one lacks. Until it is fetched, every key passes.
     Superseded,
     Failed(Error),
 }

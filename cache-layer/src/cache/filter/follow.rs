@@ -1,5 +1,6 @@
 //! Keeps a process's copy of a filter in step with the one in Redis.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::recent::LOOK_BACK;
 use super::sieve::Draft;
 use super::{Recent, Sieve, chunks};
-use crate::bloom::Shape;
+use crate::bloom::{Probe, Shape};
 use crate::clock::{Clock, Time};
 use crate::remote::{Fault, Header, Hearing, JOURNAL, Link, Stage};
 
@@ -24,11 +25,18 @@ pub(super) struct Follower {
     link: Link,
     sieve: Arc<Sieve>,
     recent: Arc<Recent>,
-    /// The header at the last check, and when that was.
-    seen: Option<(Header, Time)>,
+    seen: Option<Seen>,
     /// More keys were added between two checks than the journal holds.
     is_lapped: bool,
     renewed_at: Time,
+}
+
+/// What the last check found.
+#[derive(Clone, Copy)]
+struct Seen {
+    header: Header,
+    last_add: Option<Probe>,
+    at: Time,
 }
 
 impl Follower {
@@ -73,7 +81,8 @@ impl Follower {
             return Ok(());
         };
         let current = sieve.current().filter(|draft| draft.is_sound(Some(&link)));
-        if self.is_rollback(&header) {
+        let last_add = self.last_add(&header).await?;
+        if self.is_rollback(&header, last_add).await? {
             tracing::warn!(
                 cache = sieve.cache,
                 "Redis has an outdated filter, which is removed"
@@ -85,7 +94,7 @@ impl Follower {
         }
 
         // Messages can be lost unnoticed: between a cluster's nodes, or to an ACL.
-        let adds = self.seen.map_or(0, |(seen, _)| seen.adds)..header.adds;
+        let adds = self.seen.map_or(0, |seen| seen.header.adds)..header.adds;
         let is_lapping = adds.end.saturating_sub(adds.start) > JOURNAL;
         if let Some(current) = &current {
             self.is_lapped |= is_lapping && self.seen.is_some();
@@ -95,9 +104,12 @@ impl Follower {
         }
 
         if let Stage::Complete(shape) = header.stage {
-            let is_current = current.is_some_and(|draft| draft.generation == header.generation);
+            let is_current =
+                (current.as_ref()).is_some_and(|draft| draft.generation == header.generation);
             if !is_current || (self.is_lapped && !is_lapping) {
-                self.fetch(&header, shape, hearing).await?;
+                // The copy in force may lack keys that the one in Redis has.
+                let fetched = self.fetch(&header, shape, hearing).await;
+                fetched.inspect_err(|_| current.iter().for_each(|draft| draft.void()))?;
                 self.is_lapped = false;
             }
             if self.renewed_at + RENEW <= now {
@@ -105,19 +117,45 @@ impl Follower {
                 self.renewed_at = now;
             }
         }
-        self.seen = Some((header, now));
+        self.seen = Some(Seen {
+            header,
+            last_add,
+            at: now,
+        });
         Ok(())
     }
 
     /// A Redis that starts from an old snapshot, or a replica that lagged, lacks keys.
-    fn is_rollback(&self, header: &Header) -> bool {
-        self.seen.is_some_and(|(seen, _)| {
-            if seen.generation == header.generation {
-                header.adds < seen.adds
-            } else {
-                header.serial < seen.serial
-            }
-        })
+    async fn is_rollback(&self, header: &Header, last_add: Option<Probe>) -> Result<bool, Fault> {
+        let Some(seen) = &self.seen else {
+            return Ok(false);
+        };
+        if seen.header.generation != header.generation {
+            return Ok(seen.header.generation.began_after(header.generation));
+        }
+        // Later adds can make up the count, but leave another key in the lost one's place.
+        let in_its_place = match header.adds.cmp(&seen.header.adds) {
+            Ordering::Less => return Ok(true),
+            Ordering::Equal => last_add,
+            Ordering::Greater => self.last_add(&seen.header).await?,
+        };
+        if in_its_place == seen.last_add {
+            return Ok(false);
+        }
+        // So does a journal that has come full circle, perhaps since the header was read.
+        let after = self.link.filter(&self.sieve.cache).header().await?;
+        Ok(after.is_some_and(|after| {
+            after.generation == header.generation && after.adds < seen.header.adds + JOURNAL
+        }))
+    }
+
+    /// What the journal now has in the place of the last add that `header` counts.
+    async fn last_add(&self, header: &Header) -> Result<Option<Probe>, Fault> {
+        let stored = self.link.filter(&self.sieve.cache);
+        let notes = stored
+            .journal(header.adds.saturating_sub(1)..header.adds)
+            .await?;
+        Ok(notes.first().map(|(probe, _)| *probe))
     }
 
     async fn fetch(&self, header: &Header, shape: Shape, hearing: Hearing) -> Result<(), Fault> {
@@ -133,13 +171,14 @@ impl Follower {
             return Err(Fault::Busy);
         }
         self.add_recent(&draft).await?;
-        self.sieve.install(draft, header.built_at);
+        self.sieve
+            .install(draft, header.built_at.min(Clock::System.now()));
         Ok(())
     }
 
     /// Adds the keys that are on their way to Redis, and gives Redis those that a failover lost.
     async fn add_recent(&self, draft: &Draft) -> Result<(), Fault> {
-        let checked_at = self.seen.map_or(Clock::System.now(), |(_, at)| at);
+        let checked_at = self.seen.map_or(Clock::System.now(), |seen| seen.at);
         let mut missing = (self.recent).since(&self.sieve.cache, checked_at - LOOK_BACK);
         missing.retain(|&probe| draft.bloom.insert(probe));
         let had_gap = (self.sieve.current()).is_some_and(|old| !old.is_sound(Some(&self.link)));

@@ -8,6 +8,7 @@ use futures_util::Stream;
 use super::Filter;
 use crate::Error;
 use crate::cache::{Cache, Store};
+use crate::clock::Clock;
 use crate::key::Key;
 use crate::remote::{Link, Stage, StoredFilter};
 
@@ -95,10 +96,11 @@ async fn in_turn(
         return Ok(());
     }
     let _turn = Turn { stored, token };
-    // Only with the turn in hand is it certain that nobody has just finished.
+    // Only with the turn in hand is it certain that nobody has just finished. A filter from the
+    // future was made on another master's clock, and its age is unknown.
     let is_fresh = stored.header().await?.is_some_and(|header| {
         matches!(header.stage, Stage::Complete(_))
-            && crate::clock::Clock::System.now() < header.built_at + period
+            && (header.built_at..header.built_at + period).contains(&Clock::System.now())
     });
     if is_fresh {
         return Ok(());

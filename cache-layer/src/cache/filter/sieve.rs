@@ -1,7 +1,7 @@
 //! One cache's filter in one process: the copy in force, and those being made.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
@@ -12,7 +12,7 @@ use super::follow::Follower;
 use crate::bloom::{Bloom, Probe, Shape};
 use crate::cache::Store;
 use crate::clock::Time;
-use crate::remote::{FilterNews, Hearing, Link, may_have_filter};
+use crate::remote::{FilterNews, Generation, Hearing, Link, may_have_filter};
 
 /// An upload during which more keys than this are added fails.
 const MOST_LATE: usize = 1 << 20;
@@ -26,6 +26,8 @@ pub(in crate::cache) struct Sieve {
     /// Has the follower look at Redis again.
     pub(super) nudge: Notify,
     needs_follower: AtomicBool,
+    /// Orders the builds of a store without Redis.
+    builds: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +46,7 @@ struct Current {
 #[derive(Debug)]
 pub(super) struct Draft {
     pub(super) bloom: Bloom,
-    pub(super) generation: u64,
+    pub(super) generation: Generation,
     /// `None` in a store without Redis.
     pub(super) hearing: Option<Hearing>,
     /// Set when its upload's barrier is heard.
@@ -65,9 +67,13 @@ impl Draft {
             if late.len() < MOST_LATE {
                 late.push(probe);
             } else {
-                self.is_void.store(true, Relaxed);
+                self.void();
             }
         }
+    }
+
+    pub(super) fn void(&self) {
+        self.is_void.store(true, Relaxed);
     }
 
     pub(super) fn collect_late(&self) {
@@ -95,6 +101,7 @@ impl Sieve {
             exchange: tokio::sync::Mutex::default(),
             nudge: Notify::new(),
             needs_follower: may_have_filter(cache).into(),
+            builds: AtomicU64::new(0),
         }
     }
 
@@ -152,10 +159,14 @@ impl Sieve {
         self.nudge.notify_one();
     }
 
+    pub(super) fn next_generation(&self) -> Generation {
+        Generation::new(self.builds.fetch_add(1, Relaxed))
+    }
+
     pub(super) fn draft(
         &self,
         shape: Shape,
-        generation: u64,
+        generation: Generation,
         hearing: Option<Hearing>,
     ) -> Arc<Draft> {
         let draft = Arc::new(Draft {
@@ -186,7 +197,7 @@ impl Sieve {
 
     /// No copy that has been begun so far may be believed.
     pub(super) fn void(&self) {
-        self.for_each_draft(|draft| draft.is_void.store(true, Relaxed));
+        self.for_each_draft(Draft::void);
         let current = &mut self.state.write().current;
         current.take_if(|current| current.draft.is_void.load(Relaxed));
     }

@@ -14,6 +14,11 @@ local function now()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- The part of a generation that orders builds.
+local function began(generation)
+  return tonumber(generation:sub(1, 13), 16)
+end
+
 local function header(state, generation, bits, hashes)
   local format = 'CF1 %s %s %010.0f %02.0f %013.0f %012.0f\n'
   return string.format(format, state, generation, bits, hashes, now(), adds or 0)
@@ -64,6 +69,12 @@ if verb == 'add' then
   return 'done'
 end
 
+-- A filter from a master whose clock was ahead must not outrank the builds that follow it.
+if verb == 'stamp' then
+  local time = redis.call('TIME')
+  return math.max(time[1] * 1000000 + time[2], state and began(generation) + 1 or 0)
+end
+
 if verb == 'reserve' then
   if state then return raw end
   raw = header('r', ARGV[4], 0, 0)
@@ -76,11 +87,12 @@ if verb == 'renew' then
   return 'done'
 end
 
--- The rest is one build's upload, which gives way to any that begins after it.
+-- The rest is one build's upload, which gives way to any build that began after it.
 local own, millis, data, number = ARGV[4], ARGV[5], ARGV[6], tonumber(ARGV[7])
 
 if verb == 'begin' then
   if generation == own and state ~= 'r' then return 'done' end
+  if state and state ~= 'r' and began(generation) > began(own) then return 'superseded' end
   local journal = state and redis.call('GETRANGE', key, HEADER, BITMAP - 1) or ''
   redis.call('SET', key, header('p', own, number, data) .. journal, 'PX', millis)
   redis.call('SETRANGE', key, BITMAP + math.ceil(number / 8) - 1, '\0')
