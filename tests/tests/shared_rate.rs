@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use cache_layer::{Guard, Rate, Store};
-use cache_layer_tests::{Parent, Proxy, Redis, Role, Worker, eventually, eventually_async};
+use cache_layer::{Guard, Rate, Store, StoreBuilder};
+use cache_layer_tests::{
+    Cluster, Parent, Proxy, Redis, Role, Sentinel, Worker, eventually, eventually_async,
+};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
@@ -17,10 +19,11 @@ fn guard(burst: u32) -> Guard {
 }
 
 fn shared_guard(url: &str, burst: u32) -> Guard {
-    let (guard, store) = (
-        guard(burst),
-        Store::builder("shop").redis(url).build().unwrap(),
-    );
+    shared_through(Store::builder("shop").redis(url), burst)
+}
+
+fn shared_through(store: StoreBuilder, burst: u32) -> Guard {
+    let (guard, store) = (guard(burst), store.build().unwrap());
     store.share_rate_limit(&guard, 3).unwrap();
     guard
 }
@@ -209,6 +212,55 @@ async fn the_shares_never_exceed_the_whole_whatever_happens_to_redis() {
 
     let faults = [None, Killed, Frozen, Flushed, LenderCutOff, BorrowerCutOff];
     join_all(faults.map(a_loan_is_called_in)).await;
+}
+
+/// After each of `faults`, the loan passes to another guard through the ledger's new master.
+async fn loans_outlast(store: StoreBuilder, faults: usize, fault: impl AsyncFn(usize)) {
+    let guards = [(); 3].map(|()| shared_through(store.clone(), 30));
+    let busy = [true, false, false].map(Cell::new);
+    let story = async {
+        eventually("a loan", || share(&guards[0]) > 0.9).await;
+        for round in 0..faults {
+            fault(round).await;
+            busy[round].set(false);
+            busy[round + 1].set(true);
+            eventually("the next loan", || share(&guards[round + 1]) > 0.9).await;
+        }
+    };
+    tokio::select! {
+        () = story => {}
+        () = audit(&guards) => {}
+        _ = join_all(guards.iter().zip(&busy).map(|(guard, busy)| load(guard, busy))) => {}
+    }
+}
+
+#[tokio::test]
+async fn loans_outlast_a_planned_failover_and_a_dead_master_under_sentinel() {
+    let set = Sentinel::start().await;
+    let store = Store::builder("shop").redis_sentinel(set.master_name(), set.urls());
+    loans_outlast(store, 2, async |round| match round {
+        0 => drop(set.failover().await),
+        _ => {
+            set.heal().await;
+            set.master().await.kill();
+            set.master().await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn loans_outlast_a_moved_slot_and_a_dead_master_in_a_cluster() {
+    let cluster = Cluster::start().await;
+    let store = Store::builder("shop").redis_cluster(cluster.urls());
+    loans_outlast(store, 2, async |round| match round {
+        0 => drop(cluster.move_slot(KEY).await),
+        _ => {
+            cluster.master_of(KEY).await.kill();
+            cluster.master_of(KEY).await;
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use super::command::{Reply, Script};
+use super::link::State;
 use super::{Fault, Link};
 use crate::clock::Time;
 
@@ -25,6 +26,8 @@ pub(crate) struct Ledger {
     seats: u32,
     term: Duration,
     round: u64,
+    /// The master that bids go to.
+    master: Option<u64>,
 }
 
 /// The ledger's answer, in fractions of the rate.
@@ -33,6 +36,13 @@ pub(crate) struct Grant {
     pub(crate) part: f64,
     /// The equal part, which is smaller than expected while there are more processes than seats.
     pub(crate) due: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Master {
+    First,
+    Same,
+    New,
 }
 
 impl Ledger {
@@ -47,6 +57,7 @@ impl Ledger {
             seats,
             term,
             round: 0,
+            master: None,
         }
     }
 
@@ -59,8 +70,20 @@ impl Ledger {
         runtime.spawn(task(self));
     }
 
-    pub(crate) async fn reachable(&self) {
-        self.link.up().await;
+    /// Waits for Redis, and says how its master stands to that of the earlier bids.
+    pub(crate) async fn reach(&mut self) -> Master {
+        let mut state = self.link.state.subscribe();
+        let master = loop {
+            if let State::Up(session) = &*state.borrow_and_update() {
+                break session.master;
+            }
+            drop(state.changed().await);
+        };
+        match self.master.replace(master) {
+            None => Master::First,
+            Some(last) if last == master => Master::Same,
+            Some(_) => Master::New,
+        }
     }
 
     /// Asks for `wanted`. If `using` is below the equal part, others may have the difference up to
@@ -82,7 +105,14 @@ impl Ledger {
         .arg(billionths(wanted))
         .arg(self.term.as_millis())
         .arg(lends_until);
-        match *self.link.run(&BUDGET, command).await?.items() {
+        let master = self.master;
+        let reply = self.link.call(move |session| async move {
+            if master != Some(session.master) {
+                return Err(Fault::Down);
+            }
+            session.run(&BUDGET, command).await
+        });
+        match *reply.await?.items() {
             [Reply::Int(part @ 0..=1_000_000_000), Reply::Int(seats)]
                 if seats >= self.seats.into() =>
             {

@@ -22,7 +22,7 @@ mod supervisor;
 mod version;
 mod wire;
 
-pub(crate) use self::budget::Ledger;
+pub(crate) use self::budget::{Ledger, Master};
 pub(crate) use self::envelope::{Content, Record, Stamp};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::filter::{

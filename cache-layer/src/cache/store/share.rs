@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Store;
 use crate::clock::{Clock, Time};
 use crate::guard::Share;
-use crate::remote::Ledger;
+use crate::remote::{Ledger, Master};
 use crate::{Error, Guard};
 
 impl Store {
@@ -50,6 +50,8 @@ struct Pace {
     borrow_for: Duration,
     /// A loan is of use only while it has more than `borrow_for` left.
     lend_for: Duration,
+    /// The equal part, while there are no more processes than expected.
+    due: f64,
 }
 
 impl Pace {
@@ -60,6 +62,7 @@ impl Pace {
             round,
             borrow_for: 4 * round,
             lend_for: 8 * round,
+            due: f64::from(processes).recip(),
         }
     }
 }
@@ -68,14 +71,25 @@ impl Pace {
 async fn trade(_store: Store, share: Weak<Share>, mut ledger: Ledger, pace: Pace) {
     let mut answered = false;
     let mut hurry = false;
+    let mut borrows_from = Time::NEVER;
     loop {
-        let reachable = tokio::time::timeout(pace.round, ledger.reachable())
-            .await
-            .is_ok();
+        let master = tokio::time::timeout(pace.round, ledger.reach()).await;
         let Some(share) = share.upgrade() else { return };
-        if !reachable {
-            answered = false;
-            continue;
+        // After a failover the old master can go on lending what it has been promised, unknown to
+        // the new one. Those promises must run out before they are taken back or borrowed here.
+        match master {
+            Ok(Master::Same) => {}
+            Ok(Master::First) => borrows_from = Clock::System.now() + pace.lend_for,
+            Ok(Master::New) => {
+                drop(share);
+                answered = false;
+                tokio::time::sleep(pace.lend_for).await;
+                continue;
+            }
+            Err(_) => {
+                answered = false;
+                continue;
+            }
         }
         // A lender that gets no answers stops promising, so that its last promise runs out.
         let (lends_until, lend_for) = match answered {
@@ -83,7 +97,11 @@ async fn trade(_store: Store, share: Weak<Share>, mut ledger: Ledger, pace: Pace
             false => (Time::LONG_AGO, Duration::ZERO),
         };
         let bid = share.bid(lend_for);
-        let grant = ledger.bid(bid.using, bid.wanted, lends_until).await;
+        let wanted = match Clock::System.now() < borrows_from {
+            true => bid.wanted.min(pace.due),
+            false => bid.wanted,
+        };
+        let grant = ledger.bid(bid.using, wanted, lends_until).await;
         answered = grant.is_ok();
         if let Ok(grant) = grant {
             let term = if grant.part > grant.due {
