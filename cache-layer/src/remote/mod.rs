@@ -17,6 +17,7 @@ mod names;
 mod offset;
 mod outbox;
 mod reader;
+mod replay;
 mod session;
 mod supervisor;
 mod version;

@@ -1,7 +1,6 @@
 //! Invalidations on their way to Redis. While one is here, this process does not trust what
 //! Redis holds for its target.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -13,6 +12,7 @@ use tokio::task::JoinHandle;
 use super::command::{Command, Script};
 use super::envelope::Envelope;
 use super::message::Message;
+use super::replay::{Delivered, Deliveries};
 use super::session::Session;
 use super::{
     Fault, FilterNews, LONGEST_SETTLING, Link, News, Record, Target, Version, may_have_filter,
@@ -22,11 +22,6 @@ use crate::key::Path;
 
 /// With more than this undelivered, they are replaced by a few that clear more.
 const MOST_STALLED: usize = 10_000;
-
-/// How many delivered invalidations are kept for a new master, and for how long before the old
-/// one was lost. A demoted master can go on accepting writes for ten seconds.
-const MOST_REMEMBERED: usize = 10_000;
-const REMEMBERED_FOR: Duration = Duration::from_secs(15);
 
 /// How many are sent within one timeout.
 const SENT_TOGETHER: usize = 256;
@@ -59,7 +54,7 @@ pub(super) struct Outbox {
 #[derive(Debug, Default)]
 struct State {
     pending: HashMap<Target, Pending>,
-    delivered: VecDeque<(Time, Change)>,
+    delivered: Delivered,
     /// Caches whose filters will never be told of some keys, with the serial of the last such.
     spoilt_filters: HashMap<String, u64>,
     last_serial: u64,
@@ -72,6 +67,8 @@ struct Pending {
     settling: Duration,
     /// The last attempt failed, so nobody should wait for the next.
     stalled: bool,
+    /// Those to earlier masters, if this is a replay.
+    deliveries: Deliveries,
 }
 
 /// The first attempt to deliver some invalidations. It goes on if this is dropped.
@@ -85,7 +82,7 @@ impl Delivery {
 }
 
 impl State {
-    fn add(&mut self, change: &Change, stalled: bool) -> u64 {
+    fn add(&mut self, change: &Change, stalled: bool, deliveries: Deliveries) -> u64 {
         self.last_serial += 1;
         self.pending.insert(
             change.target.clone(),
@@ -93,22 +90,10 @@ impl State {
                 serial: self.last_serial,
                 settling: change.settling,
                 stalled,
+                deliveries,
             },
         );
         self.last_serial
-    }
-
-    fn remember(&mut self, change: Change) {
-        let now = Clock::System.now();
-        while self.delivered.len() >= MOST_REMEMBERED
-            || self
-                .delivered
-                .front()
-                .is_some_and(|(at, _)| *at + REMEMBERED_FOR < now)
-        {
-            self.delivered.pop_front();
-        }
-        self.delivered.push_back((now, change));
     }
 
     /// Replaces the stalled keys of the cache that has most by a clearing of that cache, or
@@ -132,7 +117,7 @@ impl State {
             tracing::warn!(count, clearing = ?widest, "too many invalidations are waiting for Redis");
             self.pending
                 .retain(|target, pending| !pending.stalled || wider(target) != widest);
-            let serial = self.add(&widest.clone().into(), true);
+            let serial = self.add(&widest.clone().into(), true, Deliveries::NONE);
             if let Target::Cache(cache) = widest
                 && may_have_filter(&cache)
             {
@@ -145,15 +130,15 @@ impl State {
 impl Outbox {
     /// Notes a change that reached Redis by another way, for the next master.
     pub(super) fn remember(&self, change: Change) {
-        self.state.lock().remember(change);
+        (self.state.lock().delivered).remember(change, Deliveries::NONE, Clock::System.now());
     }
 
     /// Queues again what the master that was lost at `lost_at` may not have passed on.
     pub(super) fn replay(&self, lost_at: Time) {
         let mut state = self.state.lock();
-        for (at, change) in std::mem::take(&mut state.delivered) {
-            if at + REMEMBERED_FOR >= lost_at {
-                state.add(&change, true);
+        for (change, deliveries) in state.delivered.take(lost_at) {
+            if !state.pending.contains_key(&change.target) {
+                state.add(&change, true, deliveries);
             }
         }
     }
@@ -179,7 +164,7 @@ impl Link {
         let mut state = self.outbox.state.lock();
         let numbered: Vec<_> = changes
             .into_iter()
-            .map(|change| (state.add(&change, false), change))
+            .map(|change| (state.add(&change, false, Deliveries::NONE), change))
             .collect();
         drop(state);
 
@@ -303,8 +288,9 @@ impl Link {
             {
                 pending.stalled = true;
                 if delivered {
+                    let deliveries = pending.deliveries;
                     state.pending.remove(&change.target);
-                    state.remember(change.clone());
+                    (state.delivered).remember(change.clone(), deliveries, Clock::System.now());
                 }
             }
         }
