@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use futures_util::future::{join_all, try_join, try_join3};
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 
 use super::command::{Command, Reply, Script};
 use super::message::Message;
@@ -189,7 +190,7 @@ impl Link {
                 }
             }
             for command in due {
-                drop(self.run(&RENEW, command));
+                self.run_chore(&RENEW, command, period);
             }
         }
     }
@@ -199,16 +200,10 @@ impl Link {
         join_all(held.iter().map(|held| self.release(held, Release::Free))).await;
     }
 
-    fn release(
-        &self,
-        held: &Held,
-        release: Release,
-    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+    fn release(&self, held: &Held, release: Release) -> JoinHandle<()> {
         let message = Message::Released(held.path.clone(), release);
-        self.run(
-            &RELEASE,
-            self.ending(&RELEASE, &held.path, &held.token, &message),
-        )
+        let command = self.ending(&RELEASE, &held.path, &held.token, &message);
+        self.run_chore(&RELEASE, command, self.settings.lease)
     }
 
     /// The arguments that the scripts which end a lease have in common.
@@ -333,7 +328,7 @@ impl LeaseHandle {
     /// Frees the lease in the background. Only the first call does anything.
     pub(crate) fn release(&self, release: Release) {
         if let Some(held) = self.forget() {
-            drop(self.link.release(&held, release));
+            self.link.release(&held, release);
         }
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use tokio::task::JoinHandle;
 
 use super::command::{Command, Reply, Script};
 use super::lease::Leases;
@@ -25,6 +26,10 @@ use crate::key::Path;
 
 /// The most calls that wait for Redis at once. Any more go on without it.
 const MOST_IN_FLIGHT: usize = 1 << 16;
+
+/// The most renewals and releases that are sent at once. A burst that took Redis longer than a
+/// timeout would have it count as down.
+const MOST_CHORES: u32 = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -80,6 +85,7 @@ pub(crate) struct Shared {
     /// Messages that were malformed or of a later format.
     pub(super) ignored_messages: AtomicU64,
     in_flight: Semaphore,
+    chores: Semaphore,
     closing: Notify,
 }
 
@@ -113,6 +119,7 @@ impl Link {
             outbox: Outbox::default(),
             ignored_messages: AtomicU64::new(0),
             in_flight: Semaphore::new(MOST_IN_FLIGHT),
+            chores: Semaphore::new(MOST_CHORES as usize),
             closing: Notify::new(),
         }));
         runtime.spawn(link.clone().supervise(topology));
@@ -152,7 +159,9 @@ impl Link {
     }
 
     async fn wind_up(&self) -> Result<(), Fault> {
-        tokio::join!(self.flush(true), self.release_all()).0
+        // The semaphore is fair, so this waits for the releases that are already in line.
+        let chores = async { drop(self.chores.acquire_many(MOST_CHORES).await) };
+        tokio::join!(self.flush(true), self.release_all(), chores).0
     }
 
     /// Whether Redis is in use, or why not. `None` while the first connection is being made.
@@ -185,6 +194,11 @@ impl Link {
     /// Whether other processes' messages are arriving.
     pub(crate) fn hears_messages(&self) -> bool {
         matches!(&*self.state.borrow(), State::Up(session) if session.is_subscribed)
+    }
+
+    /// How many messages were malformed or of a later format.
+    pub(crate) fn ignored_messages(&self) -> u64 {
+        self.ignored_messages.load(Relaxed)
     }
 
     /// Identifies the data that Redis holds: it changes when Redis loses it.
@@ -231,6 +245,24 @@ impl Link {
         command: Command,
     ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
         self.call(move |session| async move { session.run(script, command).await })
+    }
+
+    /// [`Link::run`] for a script whose reply does not matter. It waits its turn among others of
+    /// its kind, and is left undone if that takes longer than `of_use_for`.
+    pub(super) fn run_chore(
+        &self,
+        script: &'static Script,
+        command: Command,
+        of_use_for: Duration,
+    ) -> JoinHandle<()> {
+        let link = self.clone();
+        self.runtime.spawn(async move {
+            if let Ok(_turn) = tokio::time::timeout(of_use_for, link.chores.acquire()).await {
+                let work =
+                    |session: Arc<Session>| async move { session.run(script, command).await };
+                drop(link.attempt(work).await);
+            }
+        })
     }
 
     /// Gives `work` the connection and one timeout. It must run on the link's thread.

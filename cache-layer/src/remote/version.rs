@@ -150,7 +150,7 @@ impl Link {
             .arg(self.offset().to_redis(version.lasts_until).0)
             .arg(self.offset().to_redis(Clock::System.now() + lease).0)
             .arg(lease.as_millis());
-        drop(self.run(&ABANDON, command));
+        self.run_chore(&ABANDON, command, lease);
     }
 
     fn version_command(&self, scope: &Target, new: &str, until: Time) -> Command {

@@ -1,5 +1,6 @@
 //! Functions of a list of ids.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -92,6 +93,54 @@ async fn round_trips_do_not_grow_with_the_ids() {
     println!("499 ids took {delays} delays");
     assert!(delays < 40, "{delays}");
     assert_eq!(db.gate.count(), 2);
+}
+
+/// A burst that takes Redis longer than a timeout would have the link count as down.
+#[tokio::test]
+async fn a_large_batch_waits_and_gives_up_its_leases_a_part_at_a_time() {
+    const IDS: u64 = 3000;
+    let redis = Redis::start().await;
+    let proxy = Proxy::start(redis.addr());
+    let patient = || builder().timeout(Duration::from_secs(60));
+    let lease = Duration::from_secs(600);
+    let (loader, waiter) = (
+        open(patient().lease(lease).redis(proxy.url())).await,
+        open(patient().redis(redis.url())).await,
+    );
+    let db = Db::with(0..IDS);
+    db.gate.close();
+    let load = start(&loader, &db, (0..IDS).collect());
+    db.gate.reached(1).await;
+    // The count once it is at least this, and has stopped growing.
+    let scripts = async |least: u64| {
+        let last = Cell::new(0);
+        eventually_async("the scripts have run", || async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let counts = redis.counts().await;
+            let count = counts.of("evalsha") + counts.of("eval");
+            (last.replace(count) == count && count >= least).then_some(count)
+        })
+        .await
+    };
+
+    redis.reset_counts().await;
+    let wait = start(&waiter, &db, (0..IDS).collect());
+    let claims = scripts(IDS + 1024).await;
+    wait.abort();
+
+    redis.reset_counts().await;
+    proxy.all().stall_replies();
+    load.abort();
+    let releases = scripts(1).await;
+    assert!(
+        claims <= IDS + 1024 && releases <= 1024,
+        "{claims} claims, {releases} releases"
+    );
+    proxy.heal();
+    eventually_async("every lease is free", || async {
+        redis.keys("shop:item:*").await.is_empty()
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -4,8 +4,7 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
+use futures_util::{StreamExt, stream};
 
 use super::duty::Duty;
 use super::lead::Led;
@@ -129,10 +128,11 @@ async fn read_all<K: Key, V: Value, O: BatchOrigin<V>>(
         .await?;
 
         // The rest is in other calls' hands. If one of those gives up, stop waiting and load.
-        let mut waits: FuturesUnordered<_> = open
+        let waits: Vec<_> = open
             .iter()
             .map(|&place| async move { (place, requests[place].seek().await) })
             .collect();
+        let mut waits = stream::iter(waits).buffer_unordered(WINDOW);
         let mut is_open = vec![true; requests.len()];
         while let Some((place, step)) = waits.next().await {
             is_open[place] = false;
