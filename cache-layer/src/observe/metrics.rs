@@ -56,7 +56,9 @@ pub fn publish_metrics() {
 
 pub(crate) fn watch_store(store: WeakStore) {
     let mut publisher = PUBLISHER.lock();
-    publisher.stores.push((store, HashMap::default()));
+    publisher
+        .stores
+        .push((store, Vec::new(), HashMap::default()));
     start();
 }
 
@@ -124,7 +126,8 @@ type Seen = Vec<u64>;
 
 #[derive(Default)]
 struct Publisher {
-    stores: Vec<(WeakStore, HashMap<String, Seen>)>,
+    /// With what was seen of the link, and of each cache.
+    stores: Vec<(WeakStore, Seen, HashMap<String, Seen>)>,
     guards: Vec<(WeakGuard, Seen)>,
     values: Values,
 }
@@ -140,7 +143,7 @@ impl Publisher {
     fn collect(&mut self) -> Values {
         let values = &mut self.values;
         values.gauges.values_mut().for_each(|value| *value = 0);
-        self.stores.retain_mut(|(store, seen)| {
+        self.stores.retain_mut(|(store, seen_of_link, seen)| {
             let Some(store) = store.upgrade() else {
                 return false;
             };
@@ -149,6 +152,12 @@ impl Publisher {
                 let labels = &cache_labels(store.namespace(), "")[..1];
                 let is_up = link.state == LinkState::Up;
                 values.gauge("cache_layer_redis_up", labels, None, is_up.into());
+                let ignored = (
+                    "cache_layer_ignored_messages_total",
+                    None,
+                    link.ignored_messages,
+                );
+                values.count(labels, &[ignored], seen_of_link);
             }
             for cache in store.observed() {
                 let seen = seen.entry(cache.name().to_owned()).or_default();
@@ -286,6 +295,7 @@ fn describe() {
         ("cache_layer_failed_loads_total", "Keys whose load failed"),
         ("cache_layer_undecodable_total", "Unreadable Redis entries"),
         ("cache_layer_unstorable_total", "Unstorable keys and values"),
+        ("cache_layer_ignored_messages_total", "Unreadable messages"),
         ("cache_layer_guard_admitted_total", "Calls let through"),
         ("cache_layer_guard_failed_total", "Calls that failed"),
         ("cache_layer_guard_slow_total", "Calls that were slow"),

@@ -44,6 +44,8 @@ pub struct LinkSnapshot {
     pub error: Option<String>,
     /// Whether other processes' invalidations arrive at once, and not only by `local_ttl`.
     pub hears_messages: bool,
+    /// Messages so far that were malformed or of a later format. Any may have been an invalidation.
+    pub ignored_messages: u64,
 }
 
 /// Whether Redis is in use.
@@ -195,6 +197,7 @@ impl LinkSnapshot {
             state,
             error,
             hears_messages: link.is_some_and(Link::hears_messages),
+            ignored_messages: link.map_or(0, Link::ignored_messages),
         }
     }
 }

@@ -29,6 +29,12 @@ async fn a_late_recorder_gets_every_count_under_bounded_labels() {
     let hits = format!(r#"cache_layer_hits_total{{{cache},tier="local"}} 3"#);
     eventually("the counts are published unasked", || has(&hits)).await;
 
+    for message in ["junk", "1 ab key other:1", "2 ab key metered:1"] {
+        redis.run(("PUBLISH", "meter:#events", message)).await;
+    }
+    let ignored = r#"cache_layer_ignored_messages_total{namespace="meter"} 2"#;
+    eventually("the unreadable messages are counted", || has(ignored)).await;
+
     store.scope(metered(&guard, 2)).await.unwrap();
     guard.force_open();
     store.scope(metered(&guard, 3)).await.unwrap_err();
