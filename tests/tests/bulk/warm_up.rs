@@ -105,6 +105,14 @@ async fn it_goes_on_after_errors_and_panics_also_of_batches() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn it_goes_on_after_a_panic_that_comes_before_the_call() {
+    let db = Db::with(0..3);
+    let warm_up = WarmUp::new().run(["1", "x", "2"], |id| item(&db, id.parse().unwrap()));
+    let summary = store().scope(warm_up).await.unwrap();
+    assert_eq!((summary.warmed, summary.failed), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn cancelling_dropping_and_the_time_limit_each_end_it_and_its_calls() {
     for way in ["cancel", "drop", "wait"] {
         let db = Db::with(0..0);

@@ -1,6 +1,7 @@
 //! The loop that takes keys, begins their calls and counts how they end.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 
 use futures_util::stream::FuturesUnordered;
@@ -85,8 +86,9 @@ impl WarmUp {
                 }
                 () = throttle.turn(), if !queue.is_empty() && calls.len() < throttle.window() => {
                     calls.extend(queue.pop_front().map(|(key, refusals): (K, u32)| {
-                        let call = load(key.clone());
-                        async move { (key, refusals, Witness::watch(call).await) }
+                        let call = catch_unwind(AssertUnwindSafe(|| load(key.clone()))).ok();
+                        let account = async { match call { Some(call) => Witness::watch(call).await, None => Account { has_failed: true, ..Account::default() } } };
+                        async move { (key, refusals, account.await) }
                     }));
                 }
                 key = async { keys.next().await.transpose().map_err(Error::of_keys) },
