@@ -276,3 +276,15 @@ async fn a_load_that_fails_after_it_was_given_up_still_has_the_fallback() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_is_never_served_stale() {
+    for status in [401, 403, 451] {
+        let layer = pages().stale_while_revalidate(secs(60));
+        let (origin, site) = direct(layer.stale_if_error(secs(60)));
+        origin.answer(status, &[("cache-control", "max-age=0")]);
+        site.get("/a").await;
+        origin.answer(500, &[]);
+        assert_eq!(site.get("/a").await.status, 500, "{status}");
+    }
+}

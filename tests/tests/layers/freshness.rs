@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use cache_layer::{CacheLayer, Policy};
+use cache_layer_tests::Redis;
 
 use crate::support::*;
 
@@ -291,4 +292,18 @@ async fn expires_without_a_date_counts_from_now() {
     origin.script(move |_, call| (fields.clone(), call.to_string()));
     site.get("/a").await;
     assert_eq!(site.ask(Method::GET, "/a", &[]).await.text(), "1");
+}
+
+#[tokio::test]
+async fn the_longest_life_that_headers_can_give_survives_redis() {
+    let (redis, origin) = (Redis::start().await, Origin::new());
+    let fields = [
+        ("expires", "Fri, 31 Dec 9999 23:59:59 GMT"),
+        ("cache-control", "stale-if-error=99999999999999999999"),
+    ];
+    origin.answer(200, &fields);
+    for _ in 0..2 {
+        let site = Site::direct(origin.behind(pages().store(connect(&redis).await)));
+        assert_eq!(site.get("/a").await.text(), "1");
+    }
 }

@@ -109,11 +109,13 @@ async fn what_is_not_a_plain_read_goes_to_the_origin() {
         with_body,
         request(Method::GET, "/a", &[("range", "bytes=0-0")]),
         request(Method::GET, "/a", &[("if-match", "\"v0\"")]),
+        request(Method::GET, "/a", &[("connection", "close, accept")]),
         request(Method::OPTIONS, "/a", &[]),
     ]) {
         assert_eq!(site.send(asked).await.text(), call.to_string());
     }
-    assert_eq!((site.get("/a").await.text(), origin.calls()), ("1", 5));
+    let ordinary = site.get_with(&[("connection", "Keep-Alive")]).await;
+    assert_eq!((ordinary.text(), origin.calls()), ("1", 6));
 }
 
 #[tokio::test]

@@ -139,8 +139,10 @@ impl Fetch {
             206 | 304 => return None,
             200 | 203 | 204 | 300 | 301 | 308 => Life::Ttl,
             404 | 410 => Life::NullTtl,
-            _ if is_of_resource(head.status) && freshness.lifetime.is_some() => Life::Ttl,
-            _ => return None,
+            _ if !is_of_resource(head.status) || freshness.lifetime.is_none() => return None,
+            // A denial is never served stale, any more than an absence is.
+            400.. => Life::NullTtl,
+            _ => Life::Ttl,
         };
         let declared = head.headers.typed_get::<ContentLength>();
         let declared = declared

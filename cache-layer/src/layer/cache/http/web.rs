@@ -3,7 +3,9 @@
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::{CONTENT_LOCATION, IF_MATCH, IF_UNMODIFIED_SINCE, LOCATION, RANGE, UPGRADE};
+use http::header::{
+    CONNECTION, CONTENT_LOCATION, IF_MATCH, IF_UNMODIFIED_SINCE, LOCATION, RANGE, UPGRADE,
+};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
@@ -12,7 +14,7 @@ use tower_service::Service;
 use super::address::{Address, tag_of_request, tag_of_text};
 use super::credentials::Audience;
 use super::fetch::{Outcome, Upstream};
-use super::freshness::Directives;
+use super::freshness::{Directives, list};
 use super::label::Reason;
 use super::serve::{Query, Server};
 use super::{CacheBody, Http};
@@ -115,7 +117,11 @@ impl Server<'_> {
             && has_no_body
             && ![UPGRADE, RANGE, IF_MATCH, IF_UNMODIFIED_SINCE]
                 .iter()
-                .any(|name| head.headers.contains_key(name));
+                .any(|name| head.headers.contains_key(name))
+            // A header that is named here could choose the variant, and never reach the origin.
+            && list(&head.headers, CONNECTION).all(|option| {
+                option.eq_ignore_ascii_case(b"keep-alive") || option.eq_ignore_ascii_case(b"close")
+            });
         let audience = is_plain_read.then(|| self.rules.credentials.audience(&head));
         let Some(audience) = audience.flatten() else {
             return Err(Box::new(head));
