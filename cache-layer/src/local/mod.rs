@@ -5,6 +5,7 @@
 
 mod entry;
 mod queues;
+mod slots;
 mod sweep;
 mod tags;
 #[cfg(test)]
@@ -21,7 +22,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::queues::Limits;
-use self::queues::{Queues, Slot};
+use self::queues::Queues;
+use self::slots::Slot;
 pub(crate) use self::tags::{TagTable, Tags};
 use crate::clock::Time;
 use crate::key::{Key, KeyId, View};
@@ -131,7 +133,7 @@ impl<K: Key, V: Clone> Tier<K, V> {
 
     /// [`Tier::get`], for a key that is known only by its text.
     pub(crate) fn get_by_id(&self, id: KeyId) -> Option<Entry<V>> {
-        let key = self.queues.lock().key(id)?.clone();
+        let key = self.queues.lock().slot(id)?.key.clone();
         self.get(&key)
     }
 

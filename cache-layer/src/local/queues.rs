@@ -6,8 +6,9 @@
 
 use std::collections::VecDeque;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
+use super::slots::{Queue, Slot, Slots};
 use crate::clock::Time;
 use crate::key::KeyId;
 
@@ -21,29 +22,26 @@ pub(crate) struct Limits {
     pub(crate) bytes: usize,
 }
 
-/// What writers know of an entry.
-pub(super) struct Slot<K> {
-    key: K,
-    weight: usize,
+/// A slot's place in a queue. A removed key leaves its place behind; the ticket tells that from the
+/// place of the next key to have the slot.
+#[derive(Clone, Copy)]
+struct Place {
+    number: usize,
     ticket: u32,
-    queue: Queue,
-    pub(super) outdated: bool,
-    pub(super) failures: u8,
-    pub(super) retry_at: Time,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Queue {
-    Small,
-    Main,
+impl Place {
+    fn slot<K>(self, slots: &Slots<K>) -> Option<&Slot<K>> {
+        let slot = slots.slab.get(self.number)?;
+        (slot.ticket == self.ticket).then_some(slot)
+    }
 }
 
 pub(super) struct Queues<K> {
     pub(super) limits: Limits,
-    slots: HashMap<KeyId, Slot<K>>,
-    /// A removed key leaves its place behind; the ticket tells that from the key's next place.
-    small: VecDeque<(KeyId, u32)>,
-    main: VecDeque<(KeyId, u32)>,
+    slots: Slots<K>,
+    small: VecDeque<Place>,
+    main: VecDeque<Place>,
     in_small: usize,
     weight: u128,
     last_ticket: u32,
@@ -62,7 +60,7 @@ impl<K: Clone + Eq> Queues<K> {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             limits,
-            slots: HashMap::default(),
+            slots: Slots::new(),
             small: VecDeque::new(),
             main: VecDeque::new(),
             in_small: 0,
@@ -87,45 +85,39 @@ impl<K: Clone + Eq> Queues<K> {
         self.small.len() + self.main.len()
     }
 
-    pub(super) fn key(&self, id: KeyId) -> Option<&K> {
-        self.slots.get(&id).map(|slot| &slot.key)
-    }
-
     pub(super) fn slot(&mut self, id: KeyId) -> Option<&mut Slot<K>> {
-        self.slots.get_mut(&id)
+        let number = self.slots.find(id)?;
+        Some(&mut self.slots.slab[number])
     }
 
     /// Gives the key a place, or leaves it the one it has. Returns another key that had the same
     /// text, which must go because messages could no longer reach it.
     pub(super) fn admit(&mut self, id: KeyId, key: &K, weight: usize) -> Option<K> {
-        // This is the user's code, so it runs before any count has changed.
-        let owned = key.clone();
-        let (ticket, queue) = match self.slots.get(&id) {
-            Some(slot) => (slot.ticket, slot.queue),
-            None => self.enqueue(id),
-        };
-        let slot = Slot {
-            key: owned,
+        let mut slot = Slot {
+            id,
+            // This is the user's code, so it runs before any count has changed.
+            key: key.clone(),
             weight,
-            ticket,
-            queue,
+            ticket: 0,
+            queue: Queue::Small,
             outdated: false,
             failures: 0,
             retry_at: Time::LONG_AGO,
         };
         self.weight += weight as u128;
-        let old = self.slots.insert(id, slot)?;
+        let Some(old) = self.slot(id) else {
+            self.enqueue(slot);
+            return None;
+        };
+        (slot.ticket, slot.queue) = (old.ticket, old.queue);
+        let old = std::mem::replace(old, slot);
         self.shed(old.weight);
         (old.key != *key).then_some(old.key)
     }
 
-    fn enqueue(&mut self, id: KeyId) -> (u32, Queue) {
+    fn enqueue(&mut self, mut slot: Slot<K>) {
         if self.places() > self.slots.len() * 2 + 64 {
-            let is_current = |(id, ticket): &(KeyId, u32)| {
-                self.slots
-                    .get(id)
-                    .is_some_and(|slot| slot.ticket == *ticket)
-            };
+            let is_current = |place: &Place| place.slot(&self.slots).is_some();
             self.small.retain(is_current);
             self.main.retain(is_current);
             // The places have moved, so a sweep that is under way starts again.
@@ -134,22 +126,29 @@ impl<K: Clone + Eq> Queues<K> {
             }
         }
         self.last_ticket = self.last_ticket.wrapping_add(1);
-        let place = (id, self.last_ticket);
-        if self.ghosts.remove(&id.0[0]) {
-            self.main.push_back(place);
-            (place.1, Queue::Main)
+        slot.ticket = self.last_ticket;
+        let queue = if self.ghosts.remove(&slot.id.0[0]) {
+            slot.queue = Queue::Main;
+            &mut self.main
         } else {
-            self.small.push_back(place);
             self.in_small += 1;
-            (place.1, Queue::Small)
-        }
+            &mut self.small
+        };
+        queue.push_back(Place {
+            ticket: slot.ticket,
+            number: self.slots.insert(slot),
+        });
     }
 
     pub(super) fn remove(&mut self, id: KeyId) -> Option<K> {
-        let slot = self.slots.remove(&id)?;
+        Some(self.take(self.slots.find(id)?))
+    }
+
+    fn take(&mut self, number: usize) -> K {
+        let slot = self.slots.remove(number);
         self.shed(slot.weight);
         self.in_small -= usize::from(slot.queue == Queue::Small);
-        Some(slot.key)
+        slot.key
     }
 
     fn shed(&mut self, weight: usize) {
@@ -167,11 +166,11 @@ impl<K: Clone + Eq> Queues<K> {
         self.unswept = self.unswept.saturating_sub(1);
         let place = self.cursor.checked_rem(self.places())?;
         self.cursor = place + 1;
-        let (id, _) = match place.checked_sub(self.small.len()) {
+        let place = match place.checked_sub(self.small.len()) {
             None => self.small[place],
             Some(place) => self.main[place],
         };
-        is_dead(self.key(id)?).then(|| self.remove(id))?
+        is_dead(&place.slot(&self.slots)?.key).then(|| self.take(place.number))
     }
 
     /// The next key to go, while the tier is over a limit. `spend_hit` says whether a key has
@@ -182,25 +181,25 @@ impl<K: Clone + Eq> Queues<K> {
         while self.slots.len() > self.limits.entries || self.weight > self.limits.bytes as u128 {
             let from_small =
                 self.in_small > (self.slots.len() / 10).max(1) || self.in_small == self.slots.len();
-            let (id, ticket) = if from_small {
+            let place = if from_small {
                 self.small.pop_front()
             } else {
                 self.main.pop_front()
             }?;
-            let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.ticket == ticket) else {
+            let Some(slot) = place.slot(&self.slots) else {
                 continue;
             };
             if rounds > 0 && spend_hit(&slot.key) {
                 rounds -= 1;
                 self.in_small -= usize::from(slot.queue == Queue::Small);
-                slot.queue = Queue::Main;
-                self.main.push_back((id, ticket));
+                self.slots.slab[place.number].queue = Queue::Main;
+                self.main.push_back(place);
                 continue;
             }
             if from_small {
-                self.remember(id);
+                self.remember(slot.id);
             }
-            return self.remove(id);
+            return Some(self.take(place.number));
         }
         None
     }
@@ -219,7 +218,7 @@ impl<K: Clone + Eq> Queues<K> {
 impl<K> Queues<K> {
     /// Asserts that the sums are right and the tables bounded, for a capacity of up to 100.
     pub(super) fn check(&self) {
-        let slots = || self.slots.values();
+        let slots = || self.slots.slab.iter().map(|(_, slot)| slot);
         assert!(self.slots.len() <= self.limits.entries);
         assert!(self.weight <= self.limits.bytes as u128);
         assert_eq!(self.weight, slots().map(|slot| slot.weight as u128).sum());
