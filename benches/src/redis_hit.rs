@@ -15,7 +15,7 @@ use crate::contest::{Contest, spread, time_tasks};
 
 const TASKS: usize = 64;
 
-/// Each task has keys of its own, so no calls merge. The local tier has no room for any.
+/// Each task has keys of its own, so no calls merge.
 const KEYS_EACH: usize = 500;
 
 static URL: OnceLock<String> = OnceLock::new();
@@ -26,6 +26,12 @@ fn value(id: u64) -> String {
 
 #[cached(ttl = 3600, jitter = 600, null_ttl = 60, lock = true, capacity = 0)]
 async fn ours(id: u64) -> String {
+    value(id)
+}
+
+/// Every copy is evicted long before its key comes round again.
+#[cached(ttl = 3600, jitter = 600, null_ttl = 60, lock = true, capacity = 2000)]
+async fn evicting(id: u64) -> String {
     value(id)
 }
 
@@ -77,7 +83,10 @@ pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
     };
     Contest::new("Redis hit, 64 tasks, 200-byte values: thousands of calls a second")
         .enter("raw GET", || throughput(raw.clone()))
-        .enter("cache-layer", || throughput(ours))
+        .enter("cache-layer, no local tier", || throughput(ours))
+        .enter("cache-layer, evicting on each call", || {
+            throughput(evicting)
+        })
         .enter("cached on Redis", || {
             throughput(|id| async move { peer(id).await.expect("Redis is up") })
         })

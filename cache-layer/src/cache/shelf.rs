@@ -13,6 +13,7 @@ use super::filter::Sieve;
 use crate::clock::{Clock, Time};
 use crate::key::Key;
 use crate::observe::{Counters, Dial, Switch};
+use crate::remote::Target;
 
 /// The most absences that one process writes to Redis for one cache in one `null_ttl`.
 const MOST_ABSENCES: u32 = 10_000;
@@ -20,6 +21,8 @@ const MOST_ABSENCES: u32 = 10_000;
 pub(crate) struct Shelf {
     /// Escaped, as it stands in Redis keys.
     pub(crate) name: String,
+    /// What invalidates an entry that has no tags, other than its key.
+    pub(super) scopes: Arc<[Target]>,
     pub(crate) counters: Arc<Counters>,
     pub(super) filter: Arc<Sieve>,
     pub(crate) dial: Arc<Dial>,
@@ -41,6 +44,7 @@ impl Shelf {
     pub(super) fn new(name: &str, clock: Clock, switch: Switch) -> Self {
         Self {
             name: name.to_owned(),
+            scopes: [Target::Store, Target::Cache(name.to_owned())].into(),
             filter: Arc::new(Sieve::new(name)),
             counters: Arc::new(Counters::new(clock)),
             dial: Arc::new(Dial::new(switch)),

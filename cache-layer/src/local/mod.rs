@@ -13,12 +13,13 @@ mod tests;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use papaya::Guard as _;
 use parking_lot::Mutex;
+use seize::Collector;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::queues::Limits;
@@ -33,6 +34,9 @@ const MOST_HITS: u8 = 3;
 
 /// After a clearing, each new entry sweeps this many places, so that it finds room among the dead.
 const SWEPT_BY_INSERT: usize = 8;
+
+/// The most entries that a thread removes before it frees them, however large the tier.
+const MOST_UNFREED: usize = 512;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -58,6 +62,8 @@ pub(crate) struct Tier<K, V> {
     era: AtomicU64,
     /// Entries of earlier eras are gone; those between this and `era` are in doubt.
     cleared: AtomicU64,
+    /// The limit on entries, readable without the lock.
+    capacity: AtomicUsize,
     queues: Box<Mutex<Queues<K>>>,
 }
 
@@ -85,10 +91,14 @@ impl<V> Cell<V> {
 impl<K: Key, V: Clone> Tier<K, V> {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
-            cells: papaya::HashMap::with_hasher(RandomState::default()),
+            cells: papaya::HashMap::builder()
+                .hasher(RandomState::default())
+                .collector(Collector::new().batch_size(MOST_UNFREED))
+                .build(),
             fingerprints: RandomState::default(),
             era: AtomicU64::new(0),
             cleared: AtomicU64::new(0),
+            capacity: limits.entries.into(),
             queues: Box::new(Mutex::new(Queues::new(limits))),
         }
     }
@@ -174,6 +184,9 @@ impl<K: Key, V: Clone> Tier<K, V> {
         era: Era,
         weight: usize,
     ) {
+        if self.capacity.load(SeqCst) == 0 {
+            return;
+        }
         let owned = key.clone();
         self.write(|queues| {
             if queues.unswept > 0 {
@@ -212,15 +225,15 @@ impl<K: Key, V: Clone> Tier<K, V> {
     fn write(&self, change: impl FnOnce(&mut Queues<K>)) {
         let mut queues = self.queues.lock();
         change(&mut queues);
-        let has_shed = std::mem::take(&mut queues.has_shed);
+        let is_due = queues.take_unfreed();
         drop(queues);
-        if has_shed {
+        if is_due {
             self.flush();
         }
     }
 
-    /// The map frees what a thread has removed in batches of 32 or more, whatever they weigh.
-    /// This ends the batch early, at the cost of a system call.
+    /// Frees what this thread has removed. That takes a system call which interrupts the other
+    /// cores, so it is done for many entries at a time.
     fn flush(&self) {
         self.cells.guard().flush();
     }
@@ -253,9 +266,14 @@ impl<K: Key, V: Clone> Tier<K, V> {
     }
 
     pub(crate) fn set_capacity(&self, entries: usize) {
+        if self.capacity.load(SeqCst) == entries {
+            return;
+        }
         self.write(|queues| {
             queues.limits.entries = entries;
             self.evict(queues);
+            // Only now, so that no copy remains which an insertion should have replaced.
+            self.capacity.store(entries, SeqCst);
         });
     }
 

@@ -49,8 +49,8 @@ pub(super) struct Queues<K> {
     cursor: usize,
     /// How many more places must be swept to be past all that were there at the last clearing.
     pub(super) unswept: usize,
-    /// A heavy entry has gone since this was last reset.
-    pub(super) has_shed: bool,
+    /// The entries that have gone since memory was last freed. A heavy one counts without limit.
+    unfreed: usize,
     /// Keys lately evicted from the small queue. One that returns goes straight to the main one.
     ghosts: HashSet<u64>,
     ghost_order: VecDeque<u64>,
@@ -68,7 +68,7 @@ impl<K: Clone + Eq> Queues<K> {
             last_ticket: 0,
             cursor: 0,
             unswept: 0,
-            has_shed: false,
+            unfreed: 0,
             ghosts: HashSet::default(),
             ghost_order: VecDeque::new(),
         }
@@ -153,7 +153,19 @@ impl<K: Clone + Eq> Queues<K> {
 
     fn shed(&mut self, weight: usize) {
         self.weight -= weight as u128;
-        self.has_shed |= weight >= HEAVY;
+        self.unfreed = match weight {
+            HEAVY.. => usize::MAX,
+            _ => self.unfreed.saturating_add(1),
+        };
+    }
+
+    /// Whether enough has gone to be worth freeing, which is then the caller's job.
+    pub(super) fn take_unfreed(&mut self) -> bool {
+        let is_due = self.unfreed > (self.limits.entries / 32).max(32);
+        if is_due {
+            self.unfreed = 0;
+        }
+        is_due
     }
 
     pub(super) fn begin_sweep(&mut self) {

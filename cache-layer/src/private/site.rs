@@ -14,13 +14,13 @@ use super::Probe;
 const CLOSURE: &str = "{{closure}}";
 
 #[derive(Debug, Default)]
-pub struct Site(OnceLock<Box<Instance>>);
+pub struct Site(OnceLock<Instance>);
 
 #[derive(Debug)]
 struct Instance {
     function: TypeId,
     cache: Box<dyn Any + Send + Sync>,
-    next: Site,
+    next: Box<Site>,
 }
 
 /// Where the attribute stands in the source.
@@ -49,11 +49,11 @@ impl Site {
         loop {
             let instance = site.0.get_or_init(|| {
                 let cache = Cache::<Q::Key, V>::named(name(type_name::<M>(), function, place));
-                Box::new(Instance {
+                Instance {
                     function,
                     cache: Box::new(cache),
-                    next: Self::new(),
-                })
+                    next: Box::default(),
+                }
             });
             match instance.cache.downcast_ref() {
                 Some(cache) if instance.function == function => return cache,

@@ -2,12 +2,14 @@
 //! their cache's version, stands once.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
 use super::command::Reply;
 use super::envelope::Envelope;
+use super::offset::Offset;
 use super::session::Epoch;
 use super::{Fault, Link, Target, Version};
 use crate::key::Path;
@@ -19,16 +21,25 @@ const MOST_COMBINED: usize = 128;
 #[derive(Debug)]
 pub(crate) struct Reading {
     pub(crate) envelope: Envelope,
-    pub(crate) versions: Vec<Version>,
+    pub(crate) versions: Arc<[Version]>,
     pub(crate) epoch: Option<NonZeroU32>,
 }
 
 #[derive(Debug)]
 pub(super) struct Read {
     key: String,
-    scopes: Vec<Target>,
+    scopes: Arc<[Target]>,
     checks_epoch: bool,
-    reply: oneshot::Sender<Result<Reading, Fault>>,
+    reply: oneshot::Sender<Result<Raw, Fault>>,
+}
+
+/// A [`Reading`] whose entry is left for the caller to decode, since all share the link's thread.
+#[derive(Debug)]
+struct Raw {
+    entry: Option<Vec<u8>>,
+    offset: Offset,
+    versions: Arc<[Version]>,
+    epoch: Option<NonZeroU32>,
 }
 
 impl Link {
@@ -36,7 +47,7 @@ impl Link {
     pub(crate) async fn read(
         &self,
         path: &Path,
-        scopes: Vec<Target>,
+        scopes: Arc<[Target]>,
         checks_epoch: bool,
     ) -> Result<Reading, Fault> {
         if self.is_down() {
@@ -50,7 +61,13 @@ impl Link {
             reply,
         };
         self.reads.try_send(read).map_err(|_| Fault::Busy)?;
-        reading.await.unwrap_or(Err(Fault::Down))
+        let raw = reading.await.unwrap_or(Err(Fault::Down))?;
+        Ok(Reading {
+            envelope: (raw.entry.map(|bytes| Envelope::decode(bytes, raw.offset)))
+                .unwrap_or_default(),
+            versions: raw.versions,
+            epoch: raw.epoch,
+        })
     }
 
     pub(super) async fn serve_reads(self, mut queue: mpsc::Receiver<Read>) {
@@ -59,7 +76,7 @@ impl Link {
             if queue.recv_many(&mut reads, MOST_COMBINED).await == 0 {
                 return;
             }
-            tokio::spawn(self.clone().read_together(reads));
+            tokio::spawn(Box::pin(self.clone().read_together(reads)));
         }
     }
 
@@ -68,19 +85,22 @@ impl Link {
             .iter_mut()
             .map(|read| std::mem::take(&mut read.key))
             .collect();
+        // Reads of one cache tend to come in runs, which share their scopes and so their versions.
+        let mut runs: Vec<_> = reads.iter().map(|read| read.scopes.clone()).collect();
+        runs.dedup_by(|one, other| Arc::ptr_eq(one, other));
         let mut places = HashMap::default();
-        for scope in reads.iter().flat_map(|read| &read.scopes) {
-            if !places.contains_key(scope) {
-                places.insert(scope.clone(), keys.len());
+        for scope in runs.iter().flat_map(|scopes| scopes.iter()) {
+            places.entry(scope).or_insert_with(|| {
                 keys.push(self.names.of(scope));
-            }
+                keys.len() - 1
+            });
         }
         let epoch_place = keys.len();
         if reads.iter().any(|read| read.checks_epoch) {
             keys.push(self.names.epoch());
         }
 
-        let mut replies = match self
+        let replies = match self
             .attempt(|session| async move { session.get(keys).await })
             .await
         {
@@ -101,19 +121,19 @@ impl Link {
             .into_iter()
             .map(|(scope, place)| (scope, version(place).unwrap_or(Version::MISSING)))
             .collect();
-        for (read, reply) in reads
-            .into_iter()
-            .zip(replies.iter_mut().map(std::mem::take))
-        {
-            let envelope = Reply::into_bytes(reply)
-                .map(|bytes| Envelope::decode(bytes, offset))
-                .unwrap_or_default();
-            let versions = read.scopes.iter().map(|scope| versions[scope]).collect();
-            drop(read.reply.send(Ok(Reading {
-                envelope,
-                versions,
-                epoch,
-            })));
+        let mut answers = reads.into_iter().zip(replies).peekable();
+        for scopes in &runs {
+            let versions: Arc<[_]> = scopes.iter().map(|scope| versions[scope]).collect();
+            while let Some((read, reply)) =
+                answers.next_if(|(read, _)| Arc::ptr_eq(&read.scopes, scopes))
+            {
+                drop(read.reply.send(Ok(Raw {
+                    entry: Reply::into_bytes(reply),
+                    offset,
+                    versions: versions.clone(),
+                    epoch,
+                })));
+            }
         }
     }
 }

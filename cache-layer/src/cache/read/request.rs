@@ -177,12 +177,12 @@ impl<K: Key, V: Value> Request<K, V> {
     }
 
     /// Everything other than its key by which the entry can be invalidated.
-    pub(super) fn scopes(&self) -> Vec<Target> {
+    pub(super) fn scopes(&self) -> Arc<[Target]> {
+        if self.terms.tags.is_empty() {
+            return self.shelf.scopes.clone();
+        }
         let tags = self.terms.tags.iter().cloned().map(Target::Tag);
-        [Target::Store, Target::Cache(self.shelf.name.clone())]
-            .into_iter()
-            .chain(tags)
-            .collect()
+        self.shelf.scopes.iter().cloned().chain(tags).collect()
     }
 
     pub(super) fn invalidation(&self) -> Change {

@@ -36,7 +36,8 @@ impl<K: Key, V: Value> Request<K, V> {
             },
         };
         let patience = duty.patience();
-        self.reported(duty.perform(origin, load, patience).await)
+        // A load's state is large, and a call that finds its answer should not have to copy it.
+        self.reported(Box::pin(duty.perform(origin, load, patience)).await)
     }
 
     /// Answers the call with a load that owns its inputs, and so can go on in the background.

@@ -28,7 +28,7 @@ impl Store {
             redis_error: None,
         };
         if let Some(link) = self.link() {
-            let scopes = vec![Target::Store, Target::Cache(path.cache().to_owned())];
+            let scopes = [Target::Store, Target::Cache(path.cache().to_owned())].into();
             match link.read(&path, scopes, false).await {
                 Ok(reading) => {
                     let now = self.clock().now();
