@@ -35,7 +35,8 @@ impl<V: Clone> Tier<u64, V> {
     }
 
     fn read(&self, key: u64) -> Option<V> {
-        self.hit(&&key, false, NOW, |entry| entry.value).flatten()
+        self.hit(&&key, false, NOW, |entry| entry.value.clone())
+            .flatten()
     }
 
     fn check(&self) {
