@@ -38,9 +38,9 @@
 //! |---|---|
 //! | `redis` (default) | one Redis or Valkey server |
 //! | `sentinel`, `cluster`, `tls` | those ways of reaching it |
-//! | `http` | the layers for axum and HTTP clients |
-//! | `grpc` | the layers for tonic |
-//! | `metrics` | counters and histograms through the `metrics` facade |
+//! | `http` | the layers for axum 0.8 and HTTP clients |
+//! | `grpc` | the layers for tonic 0.14 |
+//! | `metrics` | counters and histograms through the facade `metrics` 0.25 |
 //!
 //! The repository's `docs` folder has the manual, with the promises and their exact limits.
 
