@@ -20,7 +20,8 @@
 //! ```
 //!
 //! That works with no set-up, in one process. Installing a [`Store`] with Redis makes it hold
-//! across all of them.
+//! across all of them. Calls need a tokio runtime with timers enabled, as `#[tokio::main]` makes;
+//! without timers, tokio panics when one has to wait.
 //!
 //! | to | use |
 //! |---|---|

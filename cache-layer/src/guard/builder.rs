@@ -4,8 +4,14 @@ use std::{
 };
 
 use super::{
-    Guard, Inner, Rate, breaker::Circuit, bulkhead::Bulkhead, check, clock::Clock, handle::Handle,
-    rate::Limiter, stats::Counters,
+    Guard, Inner, Rate,
+    breaker::Circuit,
+    bulkhead::Bulkhead,
+    check,
+    clock::Clock,
+    handle::Handle,
+    rate::{Limiter, Pace},
+    stats::Counters,
 };
 use crate::Error;
 
@@ -89,16 +95,13 @@ impl GuardBuilder {
     ///
     /// # Errors
     ///
-    /// If a limit is zero, a ratio is out of range, or a duration is over ten years.
+    /// If the name is empty, a limit is zero, a ratio is out of range, or a duration is over ten
+    /// years.
     pub fn build(self) -> Result<Guard, Error> {
-        check::that(!self.name.is_empty(), "name", "must not be empty")?;
-        check::positive(&self.max_concurrent, "max_concurrent")?;
-        check::span(self.max_wait, "max_wait")?;
-        if let Some(timeout) = self.timeout {
-            check::positive_span(timeout, "timeout")?;
+        if self.name.is_empty() {
+            return Err(Error::settings("a guard's `name` must not be empty"));
         }
-        self.breaker.validate()?;
-        let pace = self.rate.map(|rate| rate.pace("rate_limit")).transpose()?;
+        let pace = self.validate().map_err(check::of_guard(&self.name))?;
 
         let name = Arc::<str>::from(self.name);
         // No process can run more calls than this, so a larger limit means the same.
@@ -117,6 +120,16 @@ impl GuardBuilder {
             name,
         });
         Ok(Guard { inner }.registered())
+    }
+
+    fn validate(&self) -> Result<Option<Pace>, Error> {
+        check::positive(&self.max_concurrent, "max_concurrent")?;
+        check::span(self.max_wait, "max_wait")?;
+        if let Some(timeout) = self.timeout {
+            check::positive_span(timeout, "timeout")?;
+        }
+        self.breaker.validate()?;
+        self.rate.map(|rate| rate.pace("rate_limit")).transpose()
     }
 }
 

@@ -9,6 +9,11 @@ pub(super) fn invalid(setting: &str, problem: &str) -> Error {
     Error::settings(format_args!("`{setting}` {problem}"))
 }
 
+/// Says whose setting it was, since a program has several guards.
+pub(super) fn of_guard(name: &str) -> impl FnOnce(Error) -> Error {
+    move |error| Error::settings(format_args!("guard `{name}`: {error}"))
+}
+
 pub(super) fn that(valid: bool, setting: &str, problem: &str) -> Result<(), Error> {
     valid.then_some(()).ok_or_else(|| invalid(setting, problem))
 }

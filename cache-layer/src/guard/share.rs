@@ -52,6 +52,10 @@ pub(crate) struct Bid {
 impl Guard {
     /// Narrows the rate limit to one part in `processes`.
     pub(crate) fn share(&self, processes: u32) -> Result<Arc<Share>, Error> {
+        self.divide(processes).map_err(check::of_guard(self.name()))
+    }
+
+    fn divide(&self, processes: u32) -> Result<Arc<Share>, Error> {
         let inner = &*self.inner;
         let Some(rate) = inner.rate_setting else {
             return Err(check::invalid(

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use cache_layer::{Breaker, Clients, Guard, Rate};
+use cache_layer::{Breaker, Clients, ErrorKind, Guard, Rate, Store};
 
 use crate::support::*;
 
@@ -48,6 +48,30 @@ fn a_bad_setting_is_named() {
             error.to_string().contains(&format!("`{setting}`")),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn a_bad_setting_names_its_guard() {
+    let search = || Guard::builder("search");
+    let unlimited = search().build().unwrap();
+    let errors = [
+        search().max_concurrent(0).build().unwrap_err(),
+        search()
+            .breaker(Breaker::new().probes(0))
+            .build()
+            .unwrap_err(),
+        search()
+            .rate_limit(Rate::per_second(0))
+            .build()
+            .unwrap_err(),
+        Store::current()
+            .share_rate_limit(&unlimited, 2)
+            .unwrap_err(),
+    ];
+    for error in errors {
+        assert_eq!(error.kind(), ErrorKind::Settings);
+        assert!(error.to_string().starts_with("guard `search`: "), "{error}");
     }
 }
 

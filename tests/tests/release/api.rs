@@ -310,6 +310,7 @@ fn snapshot(all: observe::Snapshot) {
     let (link, diagnosis): (LinkSnapshot, Diagnosis) = (all.link, all.diagnosis);
 
     let _: (Option<String>, bool) = (link.error, link.hears_messages);
+    let _: u64 = link.ignored_messages;
     use LinkState::{Connecting, Down, Unconfigured, Up};
     let _ = [link.state, Unconfigured, Connecting, Up, Down];
 
