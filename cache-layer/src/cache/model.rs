@@ -145,7 +145,7 @@ fn equal_calls_make_one_load() {
 fn a_cancelled_call_costs_one_more_load_at_most() {
     check(|origin| async move {
         let readers = readers!(3, plain, origin);
-        drop(plain(&origin).now_or_never());
+        let _ = plain(&origin).now_or_never();
         join(readers).await;
         assert!(origin.loads.load(SeqCst) <= 2);
     });
@@ -156,7 +156,7 @@ fn failures_leave_nobody_waiting() {
     check(|origin| async move {
         origin.failures.store(2, SeqCst);
         let readers = readers!(4, plain, origin);
-        drop(plain(&origin).now_or_never());
+        let _ = plain(&origin).now_or_never();
         join(readers).await;
         let loads = origin.loads.load(SeqCst);
         assert_eq!(
