@@ -162,7 +162,8 @@ async fn a_body_that_breaks_off_is_a_failure_and_is_never_stored() {
                 .collect()
                 .await?)
         };
-        assert!(matches!(broken.await, Err::<_, axum::BoxError>(_)));
+        let broken: Result<_, axum::BoxError> = broken.await;
+        assert!(broken.is_err());
     }
     assert_eq!((origin.calls(), db.snapshot().failed), (5, 4));
 }
