@@ -8,6 +8,7 @@ mod hit;
 mod hit_ratio;
 mod http;
 mod memory;
+mod redis_cost;
 mod redis_hit;
 
 use std::path::PathBuf;
@@ -43,6 +44,7 @@ enum Bench {
     Guard,
     Http,
     Fleet,
+    RedisCost,
     HitRatio,
     Memory,
     Growth,
@@ -74,6 +76,7 @@ async fn main() -> Result<()> {
             Bench::Guard => guard::run(rounds).await?,
             Bench::Http => http::run(rounds).await?,
             Bench::Fleet => fleet::run(rounds, &redis).await?,
+            Bench::RedisCost => redis_cost::run(rounds).await?,
             Bench::HitRatio => hit_ratio::run(&arguments.trace, &arguments.sizes).await?,
             Bench::Memory => memory::run()?,
             Bench::Growth => growth::run(rounds).await?,
