@@ -52,7 +52,10 @@ async fn ours(keys: &[&str], size: NonZeroUsize) -> Result<usize> {
     );
     let replay = async {
         for key in keys {
-            let load = async || Ok::<_, Infallible>(misses.update(|misses| misses + 1));
+            let load = async || {
+                misses.update(|misses| misses + 1);
+                Ok::<_, Infallible>(())
+            };
             let Ok(()) = cache
                 .get_or_load(*key, Policy::new(Policy::FOREVER), load)
                 .await;
