@@ -7,6 +7,7 @@ mod grpc;
 mod invalidation;
 mod keys;
 mod merging;
+mod mixture;
 mod plain;
 mod privacy;
 mod support;

@@ -2,7 +2,8 @@
 
 use axum::http::Method;
 use cache_layer::{CacheLayer, Store};
-use cache_layer_tests::{Redis, eventually};
+use cache_layer_tests::{Redis, eventually, eventually_async};
+use tokio::task::JoinHandle;
 
 use crate::support::*;
 
@@ -251,4 +252,34 @@ async fn a_page_that_is_gone_ends_the_copy_that_an_earlier_load_has_just_stored(
         origin.answer(500, &[]);
         assert_eq!(site.get("/a").await.status, 500, "{status}");
     }
+}
+
+#[tokio::test]
+async fn a_server_takes_over_at_once_when_those_that_shared_a_lease_hang_up() {
+    let (redis, origin) = (Redis::start().await, Origin::new());
+    let site = async || {
+        let builder = Store::builder("test").redis(redis.url()).timeout(secs(10));
+        let store = builder.lease(secs(55)).build().unwrap();
+        store.ready().await;
+        Site::direct(origin.behind(pages().store(store).ttl(secs(60))))
+    };
+    let (first, second, third) = (site().await, site().await, site().await);
+    // After this the first two do not wait for others, and so share a lease.
+    origin.answer(400, &[]);
+    first.get("/a").await;
+    second.get("/a").await;
+    origin.answer(200, &[]);
+    origin.gate.close();
+    let loaders = [first.spawn(&[]), second.spawn(&[])];
+    origin.gate.reached(4).await;
+    let waiter = third.spawn(&[]);
+    let key = redis.keys("test:http/*").await.remove(0);
+    eventually_async("the third waits for the shared lease", || async {
+        let lease: String = redis.query(("GET", &key)).await;
+        lease.split(' ').count() == 5
+    })
+    .await;
+    origin.gate.release(5);
+    loaders.iter().for_each(JoinHandle::abort);
+    assert_eq!(waiter.await.unwrap().text(), "5");
 }

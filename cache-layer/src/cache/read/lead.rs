@@ -105,6 +105,8 @@ impl<K: Key, V: Value> Seat<K, V> {
             holder.take_if(|(token, until)| {
                 contention != Contention::Wait
                     || envelope.lease.as_ref() != Some(token)
+                    // A shared token stays when it is freed.
+                    || envelope.lease_ends.is_some_and(|ends| ends <= request.now())
                     || request.now() >= *until
             });
             let (_, held_until) = match &holder {
