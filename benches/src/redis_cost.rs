@@ -12,7 +12,7 @@ use crate::contest::Contest;
 
 const CALLS: u32 = 500;
 const LISTENERS: usize = 200;
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE: Duration = Duration::from_millis(10_500);
 
 static ROWS: Cache<u64, String> = Cache::new("row").capacity(0);
 
@@ -71,6 +71,6 @@ pub(crate) async fn run(rounds: usize) -> Result<()> {
         .enter(crowded("invalidation"), || cost(&redis, &heard, invalidate))
         .run(rounds)
         .await;
-    println!("  commands a second from an idle process: {idle:.0}");
+    println!("  commands a second from an idle process: {idle:.1}");
     Ok(())
 }

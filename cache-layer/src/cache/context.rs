@@ -38,27 +38,29 @@ struct Loading {
     outer: Option<Arc<Loading>>,
 }
 
-/// What a hit needs to know of the context.
-pub(super) enum Shortcut {
-    Global,
-    Scoped(Store),
-    /// The call must take the full read path.
-    Closed,
-}
-
 impl Context {
     pub(super) fn current() -> Self {
         CONTEXT.try_with(Self::clone).unwrap_or_default()
     }
 
-    #[inline]
-    pub(super) fn shortcut() -> Shortcut {
-        let shortcut = CONTEXT.try_with(|context| match &context.store {
-            _ if context.mode != Mode::Cached || context.report.is_some() => Shortcut::Closed,
-            Some(store) => Shortcut::Scoped(store.clone()),
-            None => Shortcut::Global,
-        });
-        shortcut.unwrap_or(Shortcut::Global)
+    /// Whether a hit in the process's own store is all that a call needs.
+    ///
+    /// Not inlined, because only within this crate is the task-local reached with no indirect call.
+    #[inline(never)]
+    pub(super) fn is_plain() -> bool {
+        let is_plain = |context: &Self| context.allows_quick_hits() && context.store.is_none();
+        CONTEXT.try_with(is_plain).unwrap_or(true)
+    }
+
+    /// The store in which to look for a hit, unless the call must take the full read path.
+    pub(super) fn store_for_hits() -> Option<Store> {
+        CONTEXT
+            .try_with(|context| context.allows_quick_hits().then(|| Store::of(context)))
+            .unwrap_or_else(|_| Some(Store::global().clone()))
+    }
+
+    fn allows_quick_hits(&self) -> bool {
+        self.mode == Mode::Cached && self.report.is_none()
     }
 
     pub(super) fn is_loading(&self, id: KeyId) -> bool {

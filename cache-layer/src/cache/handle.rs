@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::{Context, Shortcut};
+use super::context::Context;
 use super::core::{Core, Spec};
 use super::read::Value;
 use super::shelf::{Identity, Shelf};
@@ -265,19 +265,15 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Cache<K, V> {
         take: impl FnOnce(&Entry<V>, Time) -> Option<T>,
     ) -> Option<T> {
         let bound;
-        let core = match (Context::shortcut(), self.global.get()) {
-            (Shortcut::Global, Some((_, core)))
-                if version.unwrap_or(self.spec.version) == core.spec.version =>
+        let core = match self.global.get() {
+            Some((_, core))
+                if version.unwrap_or(self.spec.version) == core.spec.version
+                    && Context::is_plain() =>
             {
                 core
             }
-            (Shortcut::Closed, _) => return None,
-            (Shortcut::Global, _) => {
-                bound = self.bind(Store::global(), version);
-                &bound.1
-            }
-            (Shortcut::Scoped(store), _) => {
-                bound = self.bind(&store, version);
+            _ => {
+                bound = self.bind(&Context::store_for_hits()?, version);
                 &bound.1
             }
         };

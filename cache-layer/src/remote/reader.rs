@@ -3,9 +3,12 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::command::Reply;
 use super::envelope::Envelope;
@@ -16,6 +19,11 @@ use crate::key::Path;
 
 /// The most reads that share a command.
 const MOST_COMBINED: usize = 128;
+
+/// With this many commands under way, reads gather until one is answered. A command costs far
+/// more than a key, both here and in Redis.
+const BUSY: usize = 2;
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 
 /// An entry, with the current versions of everything that could have invalidated it.
 #[derive(Debug)]
@@ -71,12 +79,17 @@ impl Link {
     }
 
     pub(super) async fn serve_reads(self, mut queue: mpsc::Receiver<Read>) {
+        let mut under_way = JoinSet::new();
         loop {
+            while under_way.try_join_next().is_some() {}
+            if under_way.len() >= BUSY && queue.len() < MOST_COMBINED {
+                drop(timeout(LONGEST_GATHERING, under_way.join_next()).await);
+            }
             let mut reads = Vec::new();
             if queue.recv_many(&mut reads, MOST_COMBINED).await == 0 {
                 return;
             }
-            tokio::spawn(Box::pin(self.clone().read_together(reads)));
+            under_way.spawn(Box::pin(self.clone().read_together(reads)));
         }
     }
 

@@ -114,17 +114,9 @@ impl<K: Key, V: Value> Seat<K, V> {
                 None => {
                     let until =
                         request.now() + request.terms.policy.longest_life().min(FIRST_VERSION_LIFE);
-                    match link
-                        .claim(
-                            &request.path,
-                            &envelope.stamp,
-                            contention,
-                            &scopes,
-                            &versions,
-                            until,
-                        )
-                        .await?
-                    {
+                    let (path, seen) = (&request.path, &envelope.stamp);
+                    let claim = link.claim(path, seen, contention, &scopes, &versions, until);
+                    match Box::pin(claim).await? {
                         Claim::Won(_) if self.is_fenced() => return Ok(Contest::Fenced),
                         Claim::Won(lease) => {
                             return Ok(Contest::Won(

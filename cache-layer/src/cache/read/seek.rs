@@ -63,7 +63,7 @@ impl<K: Key, V: Value> Request<K, V> {
             Entrance::Denied => return Some(self.deny()),
             Entrance::Seat(seat) => seat,
             Entrance::Line(_) if !wait.is_allowed() => return None,
-            Entrance::Line(member) => match member.wait(wait).await {
+            Entrance::Line(member) => match Box::pin(member.wait(wait)).await {
                 Turn::Seat(seat) if seat.purpose == Purpose::Aside => {
                     return Some(Step::Load(Duty::unleased(seat, None)));
                 }
