@@ -17,7 +17,7 @@ pub(crate) async fn run(traces: &[PathBuf], sizes: &[NonZeroUsize]) -> Result<()
             .with_context(|| format!("cannot read {}", path.display()))?;
         let keys: Vec<_> = text
             .trim_start_matches('\u{feff}')
-            .lines()
+            .split(['\n', '\r'])
             .map(str::trim)
             .filter(|key| !key.is_empty())
             .collect();
