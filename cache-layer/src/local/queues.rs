@@ -4,9 +4,11 @@
 //! flood of keys that are each asked for once displaces nothing but itself. A hit never reorders
 //! anything, which is what lets readers go without a lock.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
+use thread_local::ThreadLocal;
 
 use super::slots::{Queue, Slot, Slots};
 use crate::clock::Time;
@@ -49,8 +51,8 @@ pub(super) struct Queues<K> {
     cursor: usize,
     /// How many more places must be swept to be past all that were there at the last clearing.
     pub(super) unswept: usize,
-    /// The entries that have gone since memory was last freed. A heavy one counts without limit.
-    unfreed: usize,
+    /// The entries that each thread has removed and not freed. A heavy one counts without limit.
+    unfreed: ThreadLocal<Cell<usize>>,
     /// Keys lately evicted from the small queue. One that returns goes straight to the main one.
     ghosts: HashSet<u64>,
     ghost_order: VecDeque<u64>,
@@ -68,7 +70,7 @@ impl<K: Clone + Eq> Queues<K> {
             last_ticket: 0,
             cursor: 0,
             unswept: 0,
-            unfreed: 0,
+            unfreed: ThreadLocal::new(),
             ghosts: HashSet::default(),
             ghost_order: VecDeque::new(),
         }
@@ -153,17 +155,18 @@ impl<K: Clone + Eq> Queues<K> {
 
     fn shed(&mut self, weight: usize) {
         self.weight -= weight as u128;
-        self.unfreed = match weight {
+        self.unfreed.get_or_default().update(|count| match weight {
             HEAVY.. => usize::MAX,
-            _ => self.unfreed.saturating_add(1),
-        };
+            _ => count.saturating_add(1),
+        });
     }
 
-    /// Whether enough has gone to be worth freeing, which is then the caller's job.
+    /// Whether this thread has removed enough to be worth freeing, which is then its job.
     pub(super) fn take_unfreed(&mut self) -> bool {
-        let is_due = self.unfreed > (self.limits.entries / 32).max(32);
+        let unfreed = self.unfreed.get_or_default();
+        let is_due = unfreed.get() > (self.limits.entries / 32).max(32);
         if is_due {
-            self.unfreed = 0;
+            unfreed.set(0);
         }
         is_due
     }

@@ -160,6 +160,22 @@ fn heavy_values_are_freed_as_soon_as_they_go() {
 }
 
 #[test]
+fn threads_that_evict_in_turn_each_free_their_own_batch() {
+    let (tier, value) = (tier(10, usize::MAX), Arc::new(()));
+    let turn = std::sync::Barrier::new(3);
+    let evict = |thread| {
+        for key in 0..900 {
+            if key % 3 == thread {
+                tier.put(key, entry(value.clone()), 0);
+            }
+            turn.wait();
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|thread| drop(scope.spawn(move || evict(thread)))));
+    assert!(Arc::strong_count(&value) - 1 <= 10 + 3 * 32);
+}
+
+#[test]
 fn doubt_makes_a_copy_due_unless_nothing_could_confirm_it() {
     let tier = tier(10, usize::MAX);
     let unconfirmable = Entry {
