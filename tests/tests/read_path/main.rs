@@ -10,4 +10,5 @@ mod merging;
 mod origin;
 mod outage;
 mod settings;
+mod sharing;
 mod stampede;

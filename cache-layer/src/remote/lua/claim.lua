@@ -24,7 +24,8 @@ if contention == 'wait' and held then
   return { 'held', entry.token, entry.ends - time }
 end
 
-if contention == 'join' and (held or shared) then
+-- A waiter that takes over keeps a shared token too, since other loads may still be using it.
+if contention ~= 'steal' and (held or shared) then
   token = entry.token
   if not shared then entry.waiters = entry.waiters .. ' +' end
 else

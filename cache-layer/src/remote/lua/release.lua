@@ -3,8 +3,9 @@ local token, events, inbox, message = unpack(ARGV)
 local entry = read()
 if entry.token ~= token then return 0 end
 
--- A shared token only runs out, so that the other loads can still store with it.
+-- A shared token only runs out, so that the other loads can still store with it. One of them may
+-- renew it before a waiter has looked, so the waiters stay listed.
 local shared = entry.waiters:find('+', 1, true)
-write({ token = shared and token, ends = 0, waiters = ' +', record = entry.record }, 'KEEPTTL')
+write({ token = shared and token, ends = 0, waiters = entry.waiters, record = entry.record }, 'KEEPTTL')
 wake(entry.waiters, events, inbox, message)
 return 1
