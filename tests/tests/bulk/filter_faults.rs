@@ -1,5 +1,7 @@
 //! Whatever happens to Redis or the way to it, the filter denies no key that it was told of.
 
+use std::time::Duration;
+
 use cache_layer::{ErrorKind, Invalidation, Store};
 use cache_layer_tests::{
     Cluster, Gate, Proxy, Redis, Sentinel, eventually, eventually_async, within,
@@ -8,8 +10,19 @@ use futures_util::{StreamExt, stream};
 
 use crate::shop::*;
 
+/// Leaves time to cut a link between a copy's coming into force and the next reply from Redis.
+const SLOW_LINK: Duration = Duration::from_millis(100);
+
 async fn is_down(store: &Store) {
     eventually("the link is down", || store.health().is_err()).await;
+}
+
+async fn removes_filter_without_denying(store: &Store, redis: &Redis, id: u64) {
+    eventually_async("it is removed", || async {
+        assert!(!is_denied(store, id).await);
+        redis.keys("*filter*").await.is_empty()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -199,6 +212,7 @@ async fn a_restored_filter_is_removed_though_later_adds_make_up_its_count() {
     // The holder has this key from the bitmap alone, like any that was added minutes ago.
     let proxy = Proxy::start(redis.addr());
     let holder = connect(proxy.url()).await;
+    proxy.all().delay(SLOW_LINK);
     holds_filter(&holder).await;
     proxy.all().refuse();
     proxy.all().cut();
@@ -208,11 +222,25 @@ async fn a_restored_filter_is_removed_though_later_adds_make_up_its_count() {
     redis.restart_with_data().await;
     insert(&connect(redis.url()).await, 21).await;
     proxy.heal();
-    eventually_async("it is removed", || async {
-        assert!(!is_denied(&holder, 20).await);
-        redis.keys("*filter*").await.is_empty()
-    })
-    .await;
+    removes_filter_without_denying(&holder, &redis, 20).await;
+}
+
+#[tokio::test]
+async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced() {
+    let redis = Redis::start().await;
+    build(&connect(redis.url()).await, 0..10).await;
+    let past: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
+    let proxy = Proxy::start(redis.addr());
+    let builder = connect(proxy.url()).await;
+    proxy.all().delay(SLOW_LINK);
+    build(&builder, 0..30).await;
+    proxy.all().refuse();
+    proxy.all().cut();
+    is_down(&builder).await;
+
+    redis.run(("SET", FILTER_KEY, past)).await;
+    proxy.heal();
+    removes_filter_without_denying(&builder, &redis, 20).await;
 }
 
 #[tokio::test]

@@ -112,21 +112,27 @@ impl Follower {
                 fetched.inspect_err(|_| current.iter().for_each(|draft| draft.void()))?;
                 self.is_lapped = false;
             }
-            if self.renewed_at + RENEW <= now {
-                stored.renew().await?;
-                self.renewed_at = now;
-            }
         }
+        // Before anything else can fail: a rollback of the copy now in force is judged by this.
         self.seen = Some(Seen {
             header,
             last_add,
             at: now,
         });
+        if matches!(header.stage, Stage::Complete(_)) && self.renewed_at + RENEW <= now {
+            stored.renew().await?;
+            self.renewed_at = now;
+        }
         Ok(())
     }
 
     /// A Redis that starts from an old snapshot, or a replica that lagged, lacks keys.
     async fn is_rollback(&self, header: &Header, last_add: Option<Probe>) -> Result<bool, Fault> {
+        // No check may have seen a copy that this process built.
+        let held = self.sieve.current();
+        if held.is_some_and(|held| held.generation.began_after(header.generation)) {
+            return Ok(true);
+        }
         let Some(seen) = &self.seen else {
             return Ok(false);
         };
