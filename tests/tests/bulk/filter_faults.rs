@@ -244,6 +244,30 @@ async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced()
 }
 
 #[tokio::test]
+async fn a_builder_tries_again_to_remove_the_filter_that_it_replaced() {
+    let redis = Redis::start().await;
+    build(&connect(redis.url()).await, 0..10).await;
+    let past: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
+    let proxy = Proxy::start(redis.addr());
+    let builder = connect(proxy.url()).await;
+    proxy.all().delay(SLOW_LINK);
+    build(&builder, 0..30).await;
+    proxy.all().refuse();
+    is_down(&builder).await;
+
+    redis.run(("SET", FILTER_KEY, past)).await;
+    redis.run(("ACL", "SETUSER", "default", "-del")).await;
+    proxy.heal();
+    eventually_async("a removal has failed", || async {
+        let refusals: Vec<redis::Value> = redis.query(("ACL", "LOG")).await;
+        !refusals.is_empty()
+    })
+    .await;
+    redis.run(("ACL", "SETUSER", "default", "+del")).await;
+    removes_filter_without_denying(&builder, &redis, 20).await;
+}
+
+#[tokio::test]
 async fn more_undelivered_keys_than_the_queue_holds_remove_the_filter() {
     let redis = Redis::start().await;
     let proxy = Proxy::start(redis.addr());

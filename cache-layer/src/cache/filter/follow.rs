@@ -87,8 +87,10 @@ impl Follower {
                 cache = sieve.cache,
                 "Redis has an outdated filter, which is removed"
             );
-            sieve.uninstall();
+            // The copy is kept until the removal succeeds: it may be the only proof of the rollback.
+            sieve.current().inspect(|held| held.void());
             stored.remove().await?;
+            sieve.uninstall();
             self.seen = None;
             return Ok(());
         }
