@@ -87,8 +87,10 @@ impl Follower {
                 cache = sieve.cache,
                 "Redis has an outdated filter, which is removed"
             );
-            // The copy is kept until the removal succeeds: it may be the only proof of the rollback.
-            sieve.current().inspect(|held| held.void());
+            // The copy stays until the removal succeeds, as it may be the only proof.
+            if let Some(held) = sieve.current() {
+                held.void();
+            }
             stored.remove().await?;
             sieve.uninstall();
             self.seen = None;
@@ -186,7 +188,9 @@ impl Follower {
 
     /// Adds the keys that are on their way to Redis, and gives Redis those that a failover lost.
     async fn add_recent(&self, draft: &Draft) -> Result<(), Fault> {
-        let checked_at = self.seen.map_or(Clock::System.now(), |seen| seen.at);
+        let checked_at = (self.seen.map(|seen| seen.at))
+            .or_else(|| self.sieve.built_at())
+            .unwrap_or_else(|| Clock::System.now());
         let mut missing = (self.recent).since(&self.sieve.cache, checked_at - LOOK_BACK);
         missing.retain(|&probe| draft.bloom.insert(probe));
         let had_gap = (self.sieve.current()).is_some_and(|old| !old.is_sound(Some(&self.link)));

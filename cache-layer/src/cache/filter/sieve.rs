@@ -187,6 +187,10 @@ impl Sieve {
         Some(self.state.read().current.as_ref()?.draft.clone())
     }
 
+    pub(super) fn built_at(&self) -> Option<Time> {
+        Some(self.state.read().current.as_ref()?.built_at)
+    }
+
     pub(super) fn install(&self, draft: Arc<Draft>, built_at: Time) {
         self.state.write().current = Some(Current { draft, built_at });
     }
