@@ -135,7 +135,6 @@ async fn a_build_that_may_have_missed_a_message_fails() {
     let rebuild = spawn(&builder, ITEMS.build_filter(EXACT, keys));
     READING.reached(1).await;
     proxy.all().refuse();
-    proxy.all().cut();
     is_down(&builder).await;
     proxy.heal();
     holds_filter(&builder).await;
@@ -215,7 +214,6 @@ async fn a_restored_filter_is_removed_though_later_adds_make_up_its_count() {
     proxy.all().delay(SLOW_LINK);
     holds_filter(&holder).await;
     proxy.all().refuse();
-    proxy.all().cut();
     is_down(&holder).await;
 
     redis.run(("SET", FILTER_KEY, past)).await;
@@ -225,9 +223,8 @@ async fn a_restored_filter_is_removed_though_later_adds_make_up_its_count() {
     removes_filter_without_denying(&holder, &redis, 20).await;
 }
 
-#[tokio::test]
-async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced() {
-    let redis = Redis::start().await;
+/// Cuts a builder of `0..30` off before its first check, and puts back the filter of `0..10`.
+async fn roll_back_behind_a_builder(redis: &Redis) -> (Store, Proxy) {
     build(&connect(redis.url()).await, 0..10).await;
     let past: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
     let proxy = Proxy::start(redis.addr());
@@ -235,10 +232,16 @@ async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced()
     proxy.all().delay(SLOW_LINK);
     build(&builder, 0..30).await;
     proxy.all().refuse();
-    proxy.all().cut();
     is_down(&builder).await;
 
     redis.run(("SET", FILTER_KEY, past)).await;
+    (builder, proxy)
+}
+
+#[tokio::test]
+async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced() {
+    let redis = Redis::start().await;
+    let (builder, proxy) = roll_back_behind_a_builder(&redis).await;
     proxy.heal();
     removes_filter_without_denying(&builder, &redis, 20).await;
 }
@@ -246,16 +249,7 @@ async fn a_builder_that_is_cut_off_at_once_removes_the_filter_that_it_replaced()
 #[tokio::test]
 async fn a_builder_tries_again_to_remove_the_filter_that_it_replaced() {
     let redis = Redis::start().await;
-    build(&connect(redis.url()).await, 0..10).await;
-    let past: Vec<u8> = redis.query(("GET", FILTER_KEY)).await;
-    let proxy = Proxy::start(redis.addr());
-    let builder = connect(proxy.url()).await;
-    proxy.all().delay(SLOW_LINK);
-    build(&builder, 0..30).await;
-    proxy.all().refuse();
-    is_down(&builder).await;
-
-    redis.run(("SET", FILTER_KEY, past)).await;
+    let (builder, proxy) = roll_back_behind_a_builder(&redis).await;
     redis.run(("ACL", "SETUSER", "default", "-del")).await;
     proxy.heal();
     eventually_async("a removal has failed", || async {
@@ -306,7 +300,6 @@ async fn more_undelivered_keys_than_the_queue_holds_remove_the_filter() {
     let (holder, writer) = (connect(redis.url()).await, connect(proxy.url()).await);
     build(&holder, 0..10).await;
     proxy.all().refuse();
-    proxy.all().cut();
     is_down(&writer).await;
     let many: Vec<u64> = (100..10_200).collect();
     let invalidation = async { Invalidation::new().keys(&ITEMS, &many).apply().await };
