@@ -45,7 +45,10 @@
 //! | `admin` | `Admin`, a page and controls for operators, as an axum router |
 //! | `metrics` | counters and histograms through the facade `metrics` 0.25 |
 //!
-//! The repository's `docs` folder has the manual, with the promises and their exact limits.
+//! The feature `simulation` is for the library's own tests, and is not API.
+//!
+//! The repository's `docs` folder has the manual, with the promises and their exact limits. Start
+//! with `walkthrough.md`.
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
@@ -80,9 +83,29 @@ mod settings;
 mod stats;
 mod warm_up;
 
-/// What a relay of invalidations is built on, such as the outbox of the crate `cache-sqlx`.
+/// The parts of a relay, which delivers a numbered log of invalidations to a store.
+///
+/// An application needs none of this: the crate `cache-sqlx` has a relay for PostgreSQL and SQLite.
+/// To write one for another database or a stream, read the log from a [`Cursor`](relay::Cursor)'s
+/// position, and call [`reset`](relay::reset) if the log no longer reaches back that far. A
+/// [`Hold`](relay::Hold) lets a writer read its own write before the relay has delivered it.
+///
+/// ```
+/// use cache_layer::relay::Cursor;
+/// use cache_layer::{Error, Invalidation};
+///
+/// async fn deliver(cursor: &mut Cursor, log: &[Invalidation]) -> Result<(), Error> {
+///     let progress = cursor.check(true).await?;
+///     if progress.has_turn {
+///         let delivered = progress.position.filter(|_| progress.is_complete).unwrap_or(0);
+///         cursor.apply(log.iter().skip(delivered as usize).cloned().collect()).await?;
+///         cursor.advance(log.len() as u64).await?;
+///     }
+///     Ok(())
+/// }
+/// ```
 pub mod relay {
-    pub use crate::cache::{Cursor, Hold, Progress};
+    pub use crate::cache::{Cursor, Hold, Progress, reset};
 }
 
 /// What this repository's simulation needs. It is not API.

@@ -32,12 +32,12 @@ pub fn failure<Kind>(error: &impl QueryError<Kind>) -> bool {
 }
 
 /// An error that [`failure`] can judge. `Kind` only keeps the implementations apart.
+#[allow(unreachable_pub, reason = "only this crate may implement it")]
 #[diagnostic::on_unimplemented(
     message = "`failure` cannot find a `sqlx::Error` in `{Self}`",
-    note = "match on it, and pass the `sqlx::Error` inside"
+    note = "pass the `sqlx::Error` or `anyhow::Error` inside it, as in `failure = |error: &AppError| cache_sqlx::failure(&error.0)`"
 )]
 pub trait QueryError<Kind> {
-    #[doc(hidden)]
     fn is_failure(&self) -> bool;
 }
 

@@ -37,5 +37,5 @@ mod relay;
 mod tables;
 
 pub use self::backend::Backend;
-pub use self::failure::{QueryError, failure};
+pub use self::failure::failure;
 pub use self::outbox::Outbox;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cache_layer::relay::Hold;
 use cache_layer::{Invalidation, Store};
 use sqlx::{Error, Executor, Pool, Result};
 
@@ -28,6 +29,7 @@ pub struct Outbox<DB: Backend> {
 
 impl<DB: Backend> Outbox<DB> {
     /// The outbox in the table `cache_outbox`. It holds no connection between its queries.
+    #[must_use]
     pub fn new(pool: Pool<DB>) -> Self {
         Self {
             tables: Arc::new(Tables::new(pool, "cache_outbox")),
@@ -78,25 +80,27 @@ impl<DB: Backend> Outbox<DB> {
     ///
     /// # Errors
     ///
-    /// The database's.
+    /// If the database cannot be reached, or the tables are missing and cannot be created.
     pub async fn create_table(&self) -> Result<()> {
         self.tables.create().await
     }
 
     /// The SQL of [`create_table`](Self::create_table), for a migration.
+    #[must_use]
     pub fn schema(&self) -> String {
         self.tables.schema()
     }
 
-    /// Records `changes` in a transaction. They are delivered if it commits.
+    /// Records `changes` in a transaction. They are delivered if it commits. As for any query of
+    /// sqlx, pass the transaction as `&mut *transaction`.
     ///
     /// This process reads the new values from the moment of the commit. For that it
-    /// [holds](Invalidation::hold) the entries until it has seen the transaction end, a few
+    /// [holds](Hold) the entries until it has seen the transaction end, a few
     /// milliseconds later. Meanwhile they are not cached here, so push just before the commit.
     ///
     /// # Errors
     ///
-    /// The database's, or `Encode` with the mistake that was made in building `changes`.
+    /// If the insert fails, or `Encode` with the mistake that was made in building `changes`.
     pub fn push<'a, 'c: 'a>(
         &'a self,
         transaction: impl Executor<'c, Database = DB> + 'a,
@@ -106,7 +110,8 @@ impl<DB: Backend> Outbox<DB> {
         let inserted = json.map(|json| self.tables.insert(transaction, json));
         async move {
             let ticket = inserted?.await?;
-            self.commits.await_end(&self.tables, ticket, changes.hold());
+            self.commits
+                .await_end(&self.tables, ticket, Hold::new(changes));
             Ok(())
         }
     }

@@ -39,5 +39,5 @@ pub use self::status::{Source, Status};
 #[cfg(feature = "metrics")]
 pub(crate) use self::store::WeakStore;
 pub(crate) use self::store::{AuditSlot, BackgroundTask, TaskId};
-pub use self::store::{Cursor, Hold, Progress, Store, StoreBuilder};
+pub use self::store::{Cursor, Hold, Progress, Store, StoreBuilder, reset};
 pub(crate) use self::typed::{AnyCache, Fill, IfOpen, Lookup, TypedCache};

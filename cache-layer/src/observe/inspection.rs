@@ -12,8 +12,8 @@ pub struct Inspection {
     pub redis_key: String,
     /// The copy in this process.
     pub local: Option<Held>,
-    /// The entry in Redis. One that has tags is shown even if a tag has been invalidated since,
-    /// because the entry does not name them.
+    /// The entry in Redis. Its tags and dependencies are not checked, so it is shown even if one of
+    /// them has been invalidated since.
     pub redis: Option<Held>,
     /// The lease of a load in any process.
     pub lease: Option<Lease>,

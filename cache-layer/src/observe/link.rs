@@ -33,6 +33,7 @@ pub struct LinkSnapshot {
 
 /// Invalidations, of which each key, tag and cache is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct InvalidationCounts {
     /// Those that Redis has taken from this process, replacements and replays included.
@@ -49,8 +50,8 @@ pub struct InvalidationCounts {
 pub struct RedisRefusal {
     /// As in [`LinkSnapshot::errors`].
     pub kind: String,
-    /// The server's own words, which may name a key or a user.
-    pub words: String,
+    /// The server's own message, which may name a key or a user.
+    pub message: String,
     /// How long ago it was.
     pub age: Duration,
 }
@@ -105,7 +106,7 @@ impl LinkSnapshot {
             errors: errors.into(),
             last_refusal: stats.last_refusal.map(|refusal| RedisRefusal {
                 kind: refusal.kind.name().to_owned(),
-                words: refusal.words,
+                message: refusal.words,
                 age: client.now().since(refusal.at),
             }),
         }

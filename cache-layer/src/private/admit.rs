@@ -90,7 +90,7 @@ pub fn local<R, V: LocalValue<Check, W>, E, T, Check, W>(
     message = "this cannot be part of a cache key",
     label = "not `Serialize + Hash + Eq + Clone + Send + Sync`",
     note = "derive those traits, or say what identifies the call with `key = ...`",
-    note = "use `skip(...)` only if the result does not depend on it: callers that differ in a skipped argument, such as a tenant, share one entry"
+    note = "use `skip(...)` for a connection pool, or anything else that the result does not depend on: callers that differ in a skipped argument, such as a tenant, share one entry"
 )]
 pub trait KeyPart<Check, W> {
     fn admit(self) -> W;

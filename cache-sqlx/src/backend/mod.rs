@@ -11,9 +11,19 @@ use sqlx::{Database, Executor, Pool};
 
 /// A database that can hold an [`Outbox`](crate::Outbox): `sqlx::Postgres` with the feature
 /// `postgres`, and `sqlx::Sqlite` with `sqlite`.
+///
+/// It is sealed. For another database, build a relay on [`cache_layer::relay`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold an outbox",
+    note = "cache-sqlx supports `Postgres` with its feature `postgres`, and `Sqlite` with `sqlite`"
+)]
 pub trait Backend: Dialect {}
 
-impl<DB: Dialect> Backend for DB {}
+#[cfg(feature = "postgres")]
+impl Backend for sqlx::Postgres {}
+
+#[cfg(feature = "sqlite")]
+impl Backend for sqlx::Sqlite {}
 
 pub(crate) type Reply<'a, T> = Pin<Box<dyn Future<Output = sqlx::Result<T>> + Send + 'a>>;
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache_layer::Store;
-use cache_layer::relay::Cursor;
+use cache_layer::relay::{Cursor, Hold, reset};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::machine::Settings;
@@ -29,7 +29,7 @@ pub(crate) async fn run<DB: Backend>(tables: Arc<Tables<DB>>, store: Store, sett
             let relay = Relay {
                 tables: &tables,
                 store: &store,
-                cursor: store.cursor(&name),
+                cursor: Cursor::new(&store, &name),
                 report: &mut report,
                 token,
             };
@@ -78,7 +78,7 @@ impl<DB: Backend> Relay<'_, DB> {
             Instant::now(),
         );
         // The process's own store can be given a Redis at any time.
-        while self.cursor.is_some() || self.store.cursor(name).is_none() {
+        while self.cursor.is_some() || Cursor::new(self.store, name).is_none() {
             let step = machine.next(began.elapsed());
             let outcome = match self.take(step, &machine, began).await {
                 Ok(outcome) => outcome,
@@ -135,7 +135,7 @@ impl<DB: Backend> Relay<'_, DB> {
             }
             Step::Number { from_id } => self.tables.number(from_id).await?,
             Step::Reset { .. } => {
-                self.store.reset().await?;
+                reset(self.store).await?;
                 (self.report).cleared("it lacks rows that are gone, or its database has gone back");
             }
             Step::Advance { to } => self.advance(to).await?,
@@ -176,7 +176,7 @@ impl<DB: Backend> Relay<'_, DB> {
             }
         }
         if parsed.has_oversized {
-            self.store.reset().await?;
+            reset(self.store).await?;
             self.report.cleared("a row is over 16 MiB");
         }
         if !parsed.unreadable.is_empty() {
@@ -200,7 +200,7 @@ impl<DB: Backend> Relay<'_, DB> {
 fn catch_up(parsed: Parsed) {
     let everything = parsed.has_oversized.then(rows::everything);
     for part in parsed.parts.into_iter().chain(everything) {
-        drop(part.hold());
+        drop(Hold::new(&part));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Redis loses writes after the process that made them has gone.
 
+use cache_layer::relay::Cursor;
 use cache_layer::{Filter, Store};
 use cache_layer_tests::{Cluster, Redis, eventually};
 use futures_util::stream;
@@ -131,7 +132,7 @@ async fn a_store_without_redis_that_has_missed_removed_rows_is_cleared() {
 async fn a_cursor_does_not_advance_over_what_redis_may_have_lost() {
     let redis = with_snapshots().await;
     let store = ready(crate::support::builder("shop").redis(redis.url())).await;
-    let [mut one, mut other] = [(); 2].map(|()| store.cursor("a log").unwrap());
+    let [mut one, mut other] = [(); 2].map(|()| Cursor::new(&store, "a log").unwrap());
     assert!(one.advance(1).await.is_err());
     assert!(one.check(true).await.unwrap().has_turn);
     assert!(!other.check(true).await.unwrap().has_turn);
@@ -213,7 +214,7 @@ async fn an_outage_does_not_widen_the_entries_of_a_log_to_a_clearing() {
     // Where the cache is not declared, each of these keys has many readings.
     let keys = (0..1500).map(|id| format!(r#"{{"cache": "page", "key": [{id}, "en"]}}"#));
     let changes = serde_json::from_str(&format!("[{}]", Vec::from_iter(keys).join(",")));
-    let cursor = store.cursor("a log").unwrap();
+    let cursor = Cursor::new(&store, "a log").unwrap();
     assert!(cursor.apply(changes.unwrap()).await.is_err());
     assert_eq!(store.snapshot().link.invalidations.queued, 4096);
 }

@@ -1,5 +1,6 @@
 //! A writer reads its own write right after a plain commit. No relay runs in these tests.
 
+use cache_layer::relay::Hold;
 use cache_layer::{Source, Store, add_tag, cached, with_status};
 use cache_layer_tests::{Redis, eventually_async};
 use futures_util::future::join_all;
@@ -77,7 +78,7 @@ async fn a_call_after_the_commit_does_not_join_a_load_from_before_it(db: Db) {
     open.push(&store, &key(1)).await;
     // This hold stands for a commit that the process has yet to see.
     let changes: cache_layer::Invalidation = serde_json::from_str(&key(1)).unwrap();
-    let _hold = store.scope(async { changes.hold() }).await;
+    let _hold = store.scope(async { Hold::new(&changes) }).await;
 
     db.loads.close();
     let later = async {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use cache_layer::Switch;
+use cache_layer::relay::Cursor;
 use cache_layer_tests::Redis;
 
 use crate::sharing;
@@ -23,7 +24,7 @@ async fn denies_nothing(rules: &str, database: &str) {
     let stores = pair(shop().redis(redis.url_as("shop", "pw") + database)).await;
     sharing::everything(&stores).await;
     stores[0].clear().await.unwrap();
-    let mut cursor = stores[0].cursor("outbox").unwrap();
+    let mut cursor = Cursor::new(&stores[0], "outbox").unwrap();
     cursor.check(true).await.unwrap();
     cursor.advance(1).await.unwrap();
     stores[0].switch_everywhere(Switch::Off).await.unwrap();

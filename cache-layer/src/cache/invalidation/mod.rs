@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use self::item::{Item, Subject};
 use super::context::Context;
-use super::{Cache, Hold, Store};
+use super::{Cache, Store};
 use crate::format::key::shortened;
 use crate::format::message::Target;
 use crate::key::{self, Key, Path};
@@ -138,7 +138,7 @@ impl Invalidation {
     }
 
     /// The store, and what is to change in it.
-    fn take_changes(&mut self) -> (Store, Vec<Change>) {
+    pub(super) fn take_changes(&mut self) -> (Store, Vec<Change>) {
         let (store, mut changes) = (self.store(), Vec::with_capacity(self.items.len()));
         for item in std::mem::take(&mut self.items) {
             item.resolve(&store, &mut changes);
@@ -161,15 +161,6 @@ impl Invalidation {
         let (store, changes) = self.take_changes();
         let delivered = store.deliver(changes).await;
         self.error.map_or(delivered, Err)
-    }
-
-    /// Drops the entries in this process alone, and keeps them out of it until the hold ends.
-    ///
-    /// This covers a commit whose moment is not known. Meanwhile each call loads, sharing only a
-    /// load that begins after it. [`Hold::apply`] then invalidates everywhere.
-    pub fn hold(&self) -> Hold {
-        let (store, changes) = self.clone().take_changes();
-        Hold::new(store, changes)
     }
 
     /// Runs `commit` and then invalidates, on a task of their own, so that a caller that is

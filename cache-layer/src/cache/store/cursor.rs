@@ -29,7 +29,7 @@ pub struct Cursor {
 }
 
 /// What [`Cursor::check`] found.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
     /// Whether this cursor has the turn.
@@ -47,36 +47,35 @@ pub struct Progress {
     pub hears_messages: bool,
 }
 
-impl Store {
-    /// A cursor for the log of this name, or `None` if the store has no Redis.
-    pub fn cursor(&self, name: &str) -> Option<Cursor> {
-        Some(Cursor {
-            store: self.clone(),
-            stored: StoredCursor::new(self.link()?, &key::tag(name)),
-            seen: None,
-            wants_turn: false,
-        })
-    }
-
-    /// [`Store::clear`], for when invalidations have been lost. Those may have told of new keys, so
-    /// it also removes the filter of each cache that this process has used.
-    ///
-    /// # Errors
-    ///
-    /// If Redis cannot be reached. Filters may then be left.
-    pub async fn reset(&self) -> Result<(), Error> {
-        for named in self.caches() {
-            if may_have_filter(&named.name) {
-                self.filter(&named).remove().await?;
-            }
+/// [Clears](Store::clear) a store that has lost invalidations. Those may have told of new keys, so
+/// it also removes the filter of each cache that this process has used.
+///
+/// # Errors
+///
+/// If Redis cannot be reached. Filters may then be left.
+pub async fn reset(store: &Store) -> Result<(), Error> {
+    for named in store.caches() {
+        if may_have_filter(&named.name) {
+            store.filter(&named).remove().await?;
         }
-        self.clear().await
     }
+    store.clear().await
 }
 
 impl Cursor {
     /// How long a turn lasts after a check or an advance.
     pub const TURN: Duration = Duration::from_secs(2);
+
+    /// A cursor for the log of this name, or `None` if the store has no Redis.
+    #[must_use]
+    pub fn new(store: &Store, name: &str) -> Option<Self> {
+        Some(Self {
+            store: store.clone(),
+            stored: StoredCursor::new(store.link()?, &key::tag(name)),
+            seen: None,
+            wants_turn: false,
+        })
+    }
 
     /// Reads the position. It also takes or renews the turn if that is wanted and no other cursor
     /// has it, and gives it up if it is not wanted.

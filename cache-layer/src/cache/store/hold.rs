@@ -1,10 +1,14 @@
 //! Keeps a process from caching what a transaction is changing.
 
 use super::Store;
+use crate::Invalidation;
 use crate::protocol::invalidations::Change;
 
 /// While this lives, this process neither keeps nor takes from Redis what an invalidation covers,
-/// or anything that is built on that. See [`Invalidation::hold`](crate::Invalidation::hold).
+/// or anything that is built on that.
+///
+/// This covers a commit whose moment is not known. Meanwhile each call loads, sharing only a load
+/// that begins after it. [`apply`](Self::apply) then invalidates everywhere.
 #[derive(Debug)]
 #[must_use = "the hold ends when this is dropped"]
 pub struct Hold {
@@ -13,7 +17,9 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub(crate) fn new(store: Store, changes: Vec<Change>) -> Self {
+    /// Drops the entries in this process alone, and keeps them out of it until the hold ends.
+    pub fn new(changes: &Invalidation) -> Self {
+        let (store, changes) = changes.clone().take_changes();
         // In this order, a load either is fenced or finds the hold.
         store.dependents().hold(changes.iter().map(|it| &it.target));
         (changes.iter()).for_each(|change| store.invalidate_here(&change.target));

@@ -26,7 +26,7 @@ use self::background::Carrier;
 pub(crate) use self::background::{BackgroundTask, TaskId};
 use self::builder::Settings;
 pub use self::builder::StoreBuilder;
-pub use self::cursor::{Cursor, Progress};
+pub use self::cursor::{Cursor, Progress, reset};
 pub use self::hold::Hold;
 use self::settling::Settling;
 #[cfg(feature = "metrics")]
@@ -95,8 +95,9 @@ impl Store {
 
     /// Makes the cached calls in `future`, and their background reloads, use this store.
     ///
-    /// A store for each test keeps parallel tests apart, and one without Redis follows tokio's
-    /// paused clock. The scope does not reach into tasks that `future` spawns.
+    /// A store for each test keeps parallel tests apart, and one that is
+    /// [built](StoreBuilder::build) without Redis follows tokio's paused clock. The default store
+    /// does not, installed or not. The scope does not reach into tasks that `future` spawns.
     ///
     /// ```
     /// # use cache_layer::{Store, cached};

@@ -103,6 +103,14 @@ impl<T: Clone, E> Clone for Encoded<T, E> {
     }
 }
 
+impl<T: Copy, E> Copy for Encoded<T, E> {}
+
+impl<T: Default, E> Default for Encoded<T, E> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
 impl<T: PartialEq, E> PartialEq for Encoded<T, E> {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0

@@ -40,6 +40,7 @@ type Authorize = dyn Fn(&Parts) -> bool + Send + Sync;
 /// let app: Router = Router::new().nest("/cache", Admin::new(Store::current()).router());
 /// ```
 #[derive(Clone)]
+#[must_use = "nothing is served before `router`"]
 pub struct Admin {
     store: Store,
     authorize: Option<Arc<Authorize>>,
@@ -55,7 +56,7 @@ struct Routes {
 }
 
 impl Admin {
-    /// Read-only.
+    /// An admin for `store`, which is read-only until it is given [`controls`](Self::controls).
     pub fn new(store: Store) -> Self {
         Self {
             store,

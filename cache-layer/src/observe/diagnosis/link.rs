@@ -45,8 +45,8 @@ fn refusals(link: &LinkSnapshot) -> Signs {
             "see what Redis's log says of it; a replica, a failed save and a slow script all refuse"
         }
     };
-    let (age, words) = (last.age.as_secs(), &last.words);
-    let evidence = format!("{age} s ago Redis answered {words:?}{}", queued(link));
+    let (age, message) = (last.age.as_secs(), &last.message);
+    let evidence = format!("{age} s ago Redis answered {message:?}{}", queued(link));
     Some((evidence, cure))
 }
 

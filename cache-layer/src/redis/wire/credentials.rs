@@ -36,7 +36,7 @@ enum Lifetime {
 }
 
 impl Credentials {
-    /// Neither needs escaping. An empty user is Redis's `default`.
+    /// The user and the password need no escaping. An empty user is Redis's `default`.
     pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
         let user = Some(user.into()).filter(|user| !user.is_empty());
         // Only with a user is a password taken by a server that needs none.
@@ -51,13 +51,13 @@ impl Credentials {
         }
     }
 
-    /// They are good for this long after the provider returns them.
+    /// Says that they expire this long after the provider returns them.
     pub fn expires_in(mut self, lifetime: Duration) -> Self {
         self.lifetime = Lifetime::For(lifetime);
         self
     }
 
-    /// They are good until then. This suits a token that the provider keeps between calls.
+    /// Says that they expire at `time`. This suits a token that the provider keeps between calls.
     pub fn expires_at(mut self, time: SystemTime) -> Self {
         self.lifetime = Lifetime::Until(time);
         self

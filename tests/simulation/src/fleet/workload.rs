@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{Method, Request};
+use cache_layer::relay::Hold;
 use cache_layer::{Invalidation, Source, Switch, refresh, with_status};
 use cache_layer_checker::{Answer, What};
 use tokio::time::{sleep, timeout};
@@ -249,7 +250,7 @@ impl Client {
             }
             (Table::Products, 90..) => {
                 let changes = Invalidation::new().key(&PRODUCTS, &key);
-                let hold = changes.hold();
+                let hold = Hold::new(&changes);
                 let seen = async {
                     sleep(Duration::from_millis(20)).await;
                     let delivered = changes.apply().await;
