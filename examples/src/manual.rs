@@ -54,5 +54,8 @@ struct Settings;
 #[doc = include_str!("../../docs/values.md")]
 struct Values;
 
+#[doc = include_str!("../../docs/walkthrough.md")]
+struct Walkthrough;
+
 #[doc = include_str!("../../docs/warm-up.md")]
 struct WarmUp;
