@@ -31,17 +31,45 @@ pub(crate) enum Contention {
     Steal,
 }
 
+/// What a read shows about the life of an entry, when it has found no fresh value.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Remains {
+    /// The stamp of the record that it found, if any.
+    pub(crate) stamp: Option<u64>,
+    /// That record would do, but for its age.
+    pub(crate) has_expired: bool,
+    /// The read took as long as an entry lasts, so one may have come and gone unseen.
+    pub(crate) is_slow: bool,
+}
+
 /// One leader's attempts to get a lease.
 #[derive(Debug, Default)]
 pub(crate) struct LeaseWait {
     /// The lease that this process is listed as waiting for, and when that runs out.
     holder: Option<(String, Time)>,
+    last_read: Remains,
     changes: u32,
     /// When the claims that have found the entry changed, one after another, began to.
     changing_since: Option<Time>,
 }
 
 impl LeaseWait {
+    /// Comes before [`Self::on_miss`]. Says whether the lease that was waited for has ended with an
+    /// entry that expired before it could be read. The next holder's would too, so the call
+    /// loads without a lease.
+    ///
+    /// Holders are not counted instead, since a run of cancelled loads would then start a stampede.
+    pub(crate) fn is_too_late(
+        &mut self,
+        seen: Option<(&str, Time)>,
+        remains: Remains,
+        now: Time,
+    ) -> bool {
+        let is_new = std::mem::replace(&mut self.last_read, remains).stamp != remains.stamp;
+        let has_ended = (self.holder.as_ref()).is_some_and(|(token, _)| !is_held(token, seen, now));
+        has_ended && (remains.is_slow || (is_new && remains.has_expired))
+    }
+
     /// A read found no value, and the lease `seen` with its end. Says whether to claim the lease,
     /// or else to go on waiting.
     pub(crate) fn on_miss(
@@ -51,9 +79,7 @@ impl LeaseWait {
         now: Time,
     ) -> bool {
         self.holder.take_if(|(token, until)| {
-            // A shared token stays when it is freed, so its end is looked at too.
-            let is_held = seen.is_some_and(|(seen, ends)| seen == token && now < ends);
-            contention != Contention::Wait || !is_held || now >= *until
+            contention != Contention::Wait || !is_held(token, seen, now) || now >= *until
         });
         self.holder.is_none()
     }
@@ -67,10 +93,12 @@ impl LeaseWait {
     /// A claim found that the entry was written after the read. Says whether to read again.
     ///
     /// Over a link that is slower than the entry's life, every read finds it expired and every claim
-    /// finds it rewritten, so that is tried for one `timeout` only.
+    /// finds it rewritten, so that is tried for one `timeout` only, and not after a slow read.
     pub(crate) fn on_changed(&mut self, timeout: Duration, now: Time) -> bool {
         self.changes += 1;
-        self.changes < MAX_CHANGES && now < *self.changing_since.get_or_insert(now) + timeout
+        !self.last_read.is_slow
+            && self.changes < MAX_CHANGES
+            && now < *self.changing_since.get_or_insert(now) + timeout
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -82,6 +110,11 @@ impl LeaseWait {
         let poll = if hears_messages { SLOW_POLL } else { FAST_POLL };
         (now + poll).min(self.holder.as_ref().map_or(now, |(_, until)| *until))
     }
+}
+
+/// A shared token stays when it is freed, so its end is looked at too.
+fn is_held(token: &str, seen: Option<(&str, Time)>, now: Time) -> bool {
+    seen.is_some_and(|(seen, ends)| seen == token && now < ends)
 }
 
 /// How long a lease is taken or renewed for, and when it is renewed next.
@@ -142,6 +175,30 @@ mod tests {
     }
 
     #[test]
+    fn a_waiter_is_too_late_only_if_the_holders_entry_can_have_expired() {
+        let remains = |stamp, has_expired, is_slow| Remains {
+            stamp,
+            has_expired,
+            is_slow,
+        };
+        let (old, next) = (remains(Some(1), true, false), Some(("b", at(3000))));
+        for (seen, remains, is_too_late) in [
+            (next, remains(Some(2), true, false), true),
+            (next, remains(None, false, true), true),
+            // The holder was cancelled, or what it stored was invalidated.
+            (next, old, false),
+            (next, remains(Some(2), false, false), false),
+            (None, remains(None, false, false), false),
+            (Some(("a", at(3000))), remains(None, false, true), false),
+        ] {
+            let mut wait = LeaseWait::default();
+            assert!(!wait.is_too_late(None, old, at(0)));
+            wait.on_held("a".to_owned(), Duration::from_secs(3), at(0));
+            assert_eq!(wait.is_too_late(seen, remains, at(10)), is_too_late);
+        }
+    }
+
+    #[test]
     fn a_waiter_polls_and_does_not_sleep_past_the_lease() {
         let mut wait = LeaseWait::default();
         wait.on_held("a".to_owned(), Duration::from_secs(3), at(0));
@@ -157,6 +214,14 @@ mod tests {
         wait.on_held("a".to_owned(), Duration::from_secs(3), at(10));
         let reads_again = [2000, 2249, 2250].map(|now| wait.on_changed(timeout, at(now)));
         assert_eq!(reads_again, [true, true, false]);
+    }
+
+    #[test]
+    fn an_entry_that_changed_is_not_read_again_if_that_takes_as_long_as_it_lasts() {
+        let (mut wait, mut slow) = (LeaseWait::default(), Remains::default());
+        slow.is_slow = true;
+        assert!(!wait.is_too_late(None, slow, at(0)));
+        assert!(!wait.on_changed(Duration::from_millis(250), at(0)));
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::key::Key;
 use crate::local::{Entry, Generation};
 use crate::protocol::flight::{Phase, Setback, Wait};
 use crate::protocol::freshness::Freshness;
-use crate::protocol::lease::{Contention, LeaseWait};
+use crate::protocol::lease::{Contention, LeaseWait, Remains};
 use crate::redis::{Claim, Fault, Link, Query, Reading};
 use crate::stats::Counter;
 
@@ -130,6 +130,10 @@ impl<K: Key, V: Value> Member<K, V> {
                 return Ok(Remote::Closed);
             }
 
+            let remains = self.remains(&reading, asked_at);
+            if lease.is_too_late(reading.envelope.lease(), remains, request.now()) {
+                return Err(Fault::Busy);
+            }
             let contention = self.contention(wait);
             if lease.on_miss(reading.envelope.lease(), contention, request.now()) {
                 let life = request
@@ -172,6 +176,18 @@ impl<K: Key, V: Value> Member<K, V> {
             {
                 return Ok(Remote::Stale(answer));
             }
+        }
+    }
+
+    fn remains(&self, reading: &Reading, asked_at: Time) -> Remains {
+        let (policy, now) = (&self.request.options.policy, self.request.now());
+        let record = self.request.valid_record(reading);
+        // An absence that is not kept at all ends its lease as fruitless.
+        let lives = [policy.ttl.0, policy.absence_ttl()];
+        Remains {
+            stamp: reading.envelope.stamp.number(),
+            has_expired: record.is_some_and(|it| it.lifetime.fresh_until <= now),
+            is_slow: (lives.iter()).any(|life| !life.is_zero() && *life <= now.since(asked_at)),
         }
     }
 

@@ -9,4 +9,5 @@ mod flow_control;
 mod reaching;
 mod roll_call;
 mod shop;
+mod short_lives;
 mod unconfirmed;
