@@ -27,6 +27,8 @@ pub struct Limits {
     pub call: Nanos,
     /// By which the record of an event may be late.
     pub lateness: Nanos,
+    /// By which a failover may set the clock of Redis back.
+    pub clock_step: Nanos,
     /// The guard that each process has.
     pub guard: GuardLimits,
     /// Rows that nothing invalidates.

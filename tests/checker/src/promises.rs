@@ -1,9 +1,11 @@
 //! The rules.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::trouble::{Spans, Trouble};
-use crate::{Answer, Event, Fault, Limits, Nanos, Process, Report, Span, Timing, What};
+use crate::{Answer, Event, Fault, Nanos, Process, Report, Span, Timing, What};
 
 /// The longest wait behind other commands, in timeouts.
 const MAX_BACKLOG: Nanos = 60;
@@ -179,7 +181,7 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
         What::Load(row, _) => Some((row, event.0)),
         _ => None,
     });
-    let mut floors = HashMap::new();
+    let mut floors = HashMap::default();
     for read in events {
         let (promise, row, answer) = match read.2 {
             What::Read(row, answer) => (2, row, answer),
@@ -191,11 +193,10 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
             Answer::Stale(_, version) => (version, true),
             _ => continue,
         };
-        let Some(writes) = writes.get(&row) else {
-            continue;
-        };
-        let floor = (floors.entry((row, read.0, is_stale)))
-            .or_insert_with(|| Floor::new(writes, |write| due(write, read.0, is_stale, trouble)));
+        let floor = floors.entry((row, read.0, is_stale)).or_insert_with(|| {
+            let writes = writes.get(&row).map_or(&[][..], Vec::as_slice);
+            Floor::new(writes, |write| due(write, read.0, is_stale, trouble))
+        });
         if let Some((due, least, write)) = floor.at(read.1.0) {
             let own_loads = || loads.get(&(row, read.0)).map_or(&[][..], Vec::as_slice);
             if version < *least && awaits_its_turn(read, write, own_loads(), trouble) {
@@ -218,7 +219,8 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
 /// enough. No read can fail because of Redis, as the functions' error has no way to say so.
 ///
 /// - Besides its own timeout, a call may wait for a caller ahead of it that is waiting out one,
-///   and for the lease of a process that died or lost its link.
+///   and for the lease of a process that died or lost its link. A failover that sets the clock back
+///   lengthens that lease.
 /// - A connection that Redis closes during a silence is made again, and that attempt is waited for.
 /// - A reply that is slow but in time is no timeout, and a load takes up to four replies.
 /// - While Redis answers, a call may wait for a full link, its own or that of a lease's holder.
@@ -226,7 +228,7 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
 /// - A process that gets no time on a core is excused.
 fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
     let limits = trouble.limits;
-    let &Limits { timeout, lease, .. } = limits;
+    let timeout = limits.timeout;
     for call in events {
         let &Event(process, span, What::Read(row, _) | What::Write(row, ..)) = call else {
             continue;
@@ -244,7 +246,6 @@ fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
                     && !trouble.had(Fault::StartProcess, process, Span(from, span.0))
             })
         };
-        let lately = span.and_before(lease + limits.recovery);
         let limit = if span.length() < timeout {
             timeout
         } else if limits.slow_rows.contains(&row) || stalls.meet(span) {
@@ -254,11 +255,14 @@ fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
         } else if trouble.holds_up_load(call) {
             continue;
         } else if trouble.congestion.meet(span) {
-            MAX_BACKLOG * timeout + lease + limits.call
-        } else if trouble.links.meet(lately) || trouble.losses.meet(lately) {
-            4 * timeout + lease + limits.call
+            MAX_BACKLOG * timeout + trouble.longest_lease(span) + limits.call
         } else {
-            limits.call
+            let lease = trouble.longest_lease(span);
+            let lately = span.and_before(lease + limits.recovery);
+            match trouble.links.meet(lately) || trouble.losses.meet(lately) {
+                true => 4 * timeout + lease + limits.call,
+                false => limits.call,
+            }
         };
         report.require(3, span.length() < limit, call, || {
             format!("took over {} ms", limit / 1_000_000)

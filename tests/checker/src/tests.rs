@@ -20,6 +20,7 @@ fn limits(timing: Timing) -> Limits {
         detection: 850 * MS,
         call: 500 * MS,
         lateness: 50 * MS,
+        clock_step: 2000 * MS,
         guard: GuardLimits {
             rows: PRICE_ROWS,
             max_concurrent: 2,
@@ -92,6 +93,15 @@ fn a_wait_for_a_silent_redis_is_reported_after_three_timeouts() {
     let read = |at| [event(0, at, 250, What::Read(0, Answer::Fresh(0, 1)))];
     assert_eq!(broken(&read(9_500), &[fault(Fault::StallLink)]), [0; 0]);
     assert_eq!(broken(&read(10_000), &[fault(Fault::StallLink)]), [3]);
+}
+
+#[test]
+fn only_a_failover_lengthens_the_wait_for_a_lease() {
+    let read = |millis| [event(0, 12_001, millis, What::Read(0, Answer::Fresh(0, 1)))];
+    let failover = [fault(Fault::LossyFailover)];
+    assert_eq!(simulated(&read(4499), &failover), [0; 0]);
+    assert_eq!(simulated(&read(4500), &failover), [3]);
+    assert_eq!(simulated(&read(2500), &[fault(Fault::CutLink)]), [3]);
 }
 
 #[test]

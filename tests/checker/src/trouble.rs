@@ -1,6 +1,6 @@
 //! When and where things were not well.
 
-use std::collections::{BTreeMap, BTreeSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::{Episode, Event, Fault, Limits, Nanos, Process, Span, Timing, What};
 
@@ -58,7 +58,7 @@ pub(crate) struct Trouble<'a> {
     pub(crate) congestion: Spans,
     /// When Redis lost data, and leases with it.
     pub(crate) losses: Spans,
-    processes: BTreeMap<Process, Local>,
+    processes: HashMap<Process, Local>,
     long_loads: Vec<&'a Event>,
 }
 
@@ -94,8 +94,10 @@ impl<'a> Trouble<'a> {
                 lost_messages: Spans::new(losing.map(|e| e.span), 0),
             }
         };
-        let mut processes = BTreeSet::new();
-        processes.extend(events.iter().map(|event| event.0));
+        let mut processes = HashSet::default();
+        events
+            .iter()
+            .for_each(|event| _ = processes.insert(event.0));
         let links = (planned.clone().map(|e| e.span)).chain(unplanned.iter().map(|e| e.1));
         let losses = episodes.iter().filter(|episode| episode.fault.loses_data());
         let congestion = unplanned.iter().filter(|e| e.2 == What::Congested);
@@ -125,6 +127,19 @@ impl<'a> Trouble<'a> {
                     && span.meets(call.1)
                     && self.of(process).stalls.meet(span)
             })
+    }
+
+    /// How long a lease that nobody renews can hold up `call`. Each failover while it is held adds
+    /// a step of the clock.
+    pub(crate) fn longest_lease(&self, call: Span) -> Nanos {
+        let failovers = (self.episodes.iter()).filter(|e| e.fault == Fault::LossyFailover);
+        failovers.rfold(self.limits.lease, |lease, failover| {
+            let longer = lease + self.limits.clock_step;
+            match failover.span.meets(call.and_before(longer)) {
+                true => longer,
+                false => lease,
+            }
+        })
     }
 
     pub(crate) fn had(&self, fault: Fault, process: Process, span: Span) -> bool {

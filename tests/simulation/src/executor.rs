@@ -4,7 +4,6 @@
 //! it cannot freeze a group of them, and because it follows the order of wake-ups, which some of
 //! tokio's own channels choose at random.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::mem;
@@ -13,12 +12,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use slab::Slab;
 use tokio::sync::oneshot;
 
-type TaskId = u64;
+/// A slot is used again, and the serial number keeps an old waker from waking its next task.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TaskId {
+    serial: u64,
+    slot: usize,
+}
 
 /// Gives a task's output. Dropping it leaves the task running.
 #[derive(Debug)]
@@ -41,8 +47,11 @@ struct ReadyQueue {
 
 impl ReadyQueue {
     fn push(&self, task: TaskId) {
-        self.tasks.lock().push(task);
-        self.executor.wake();
+        let mut tasks = self.tasks.lock();
+        tasks.push(task);
+        if tasks.len() == 1 {
+            self.executor.wake();
+        }
     }
 }
 
@@ -50,15 +59,19 @@ struct TaskWaker(TaskId, Arc<ReadyQueue>);
 
 impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
         self.1.push(self.0);
     }
 }
 
 struct Entry {
+    id: TaskId,
     group: usize,
-    waker: Waker,
     /// Taken out while it is polled, so that it can spawn.
-    future: Option<BoxFuture<'static, ()>>,
+    work: Option<(BoxFuture<'static, ()>, Waker)>,
 }
 
 #[derive(Default)]
@@ -71,9 +84,9 @@ struct GroupState {
 
 #[derive(Default)]
 struct State {
-    tasks: BTreeMap<TaskId, Entry>,
+    tasks: Slab<Entry>,
     groups: Vec<GroupState>,
-    spawned: TaskId,
+    spawned: u64,
 }
 
 #[derive(Clone, Default)]
@@ -94,47 +107,47 @@ impl Executor {
 
     /// Polls the ready tasks in rounds, each in a random order.
     pub(crate) async fn run(&self, mut rng: Rng) -> Infallible {
+        let mut round = Vec::new();
         // Tokio's budget would count all tasks as one, and make them yield to each other in vain.
         tokio::task::unconstrained(poll_fn(|cx| {
-            self.ready.executor.register(cx.waker());
             loop {
-                let mut round = mem::take(&mut *self.ready.tasks.lock());
+                mem::swap(&mut round, &mut *self.ready.tasks.lock());
                 if round.is_empty() {
+                    // Every waker is on this thread, so none can have fired since the swap.
+                    self.ready.executor.register(cx.waker());
                     return Poll::Pending;
                 }
                 round.sort_unstable();
                 round.dedup();
                 rng.shuffle(&mut round);
-                round.into_iter().for_each(|task| self.poll(task));
+                round.drain(..).for_each(|task| self.poll(task));
             }
         }))
         .await
     }
 
     fn poll(&self, task: TaskId) {
-        let (mut future, waker) = {
+        let (mut work, is_killed) = {
             let State { tasks, groups, .. } = &mut *self.state.lock();
-            let Some(entry) = tasks.get_mut(&task) else {
+            let Some(entry) = tasks.get_mut(task.slot).filter(|entry| entry.id == task) else {
                 return;
             };
             let group = &mut groups[entry.group];
-            if group.is_killed {
-                (entry.future.take(), None)
-            } else if group.freezes > 0 {
+            if group.freezes > 0 && !group.is_killed {
                 return group.held.push(task);
-            } else {
-                (entry.future.take(), Some(entry.waker.clone()))
             }
+            (entry.work.take(), group.is_killed)
         };
-        let is_pending = future.as_mut().zip(waker).is_some_and(|(future, waker)| {
-            let mut cx = Context::from_waker(&waker);
-            future.as_mut().poll(&mut cx).is_pending()
-        });
+        let is_pending = !is_killed
+            && work.as_mut().is_some_and(|(future, waker)| {
+                let mut cx = Context::from_waker(waker);
+                future.as_mut().poll(&mut cx).is_pending()
+            });
         // The lock is released before a finished future is dropped, since that may spawn.
         let mut state = self.state.lock();
-        match state.tasks.get_mut(&task) {
-            Some(entry) if is_pending => entry.future = future,
-            _ => drop(state.tasks.remove(&task)),
+        match is_pending {
+            true => state.tasks[task.slot].work = work,
+            false => drop(state.tasks.remove(task.slot)),
         }
     }
 
@@ -161,13 +174,15 @@ impl Group {
         let Executor { state, ready } = &self.executor;
         let mut state = state.lock();
         state.spawned += 1;
-        let task = state.spawned;
-        let entry = Entry {
-            group: self.index,
-            waker: Arc::new(TaskWaker(task, ready.clone())).into(),
-            future: Some(future),
+        let task = TaskId {
+            serial: state.spawned,
+            slot: state.tasks.vacant_key(),
         };
-        state.tasks.insert(task, entry);
+        state.tasks.insert(Entry {
+            id: task,
+            group: self.index,
+            work: Some((future, Arc::new(TaskWaker(task, ready.clone())).into())),
+        });
         ready.push(task);
     }
 
@@ -176,7 +191,7 @@ impl Group {
         F: Future<Output: Send> + Send + 'static,
     {
         let (sender, receiver) = oneshot::channel();
-        self.spawn_boxed(Box::pin(async move { drop(sender.send(future.await)) }));
+        self.spawn_boxed(Box::pin(future.map(|output| drop(sender.send(output)))));
         Task(receiver)
     }
 
@@ -197,9 +212,9 @@ impl Group {
     pub(crate) fn kill(&self) {
         let mut state = self.executor.state.lock();
         state.groups[self.index].is_killed = true;
-        for (&task, entry) in &state.tasks {
+        for (_, entry) in &state.tasks {
             if entry.group == self.index {
-                self.executor.ready.push(task);
+                self.executor.ready.push(entry.id);
             }
         }
     }

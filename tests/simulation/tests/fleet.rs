@@ -1,5 +1,6 @@
 //! Whole runs, made from seeds.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use cache_layer_simulation::fleet::{self, Plan, Run};
@@ -14,10 +15,16 @@ fn find_run(seconds: u64, adjust: fn(Plan) -> Plan, shows: fn(&Run) -> bool) -> 
 
 #[test]
 fn the_promises_hold_for_a_simulated_minute() {
-    let run = fleet::run(&Plan::new(6, Duration::from_secs(60)).audited());
-    assert!(run.report.violations.is_empty(), "{run}");
-    let checked = Vec::from_iter(run.report.checked.keys().copied());
-    assert!(checked.starts_with(&[1, 2, 3, 4, 5, 8, 9]), "{run}");
+    let mut checked = BTreeSet::new();
+    for plan in Plan::small(Duration::from_secs(15)).take(4) {
+        let run = fleet::run(&plan.audited());
+        assert!(run.report.violations.is_empty(), "{run}");
+        checked.extend(run.report.checked.into_keys());
+    }
+    assert!(
+        checked.is_superset(&[1, 2, 3, 4, 5, 8, 9].into()),
+        "{checked:?}"
+    );
 }
 
 /// A run in which some invalidation comes late is not judged by this promise.
@@ -48,7 +55,7 @@ fn the_audit_is_seen_to_find_forgotten_invalidations() {
 
 #[test]
 fn one_seed_gives_one_digest() {
-    let digest = |seed| fleet::run(&Plan::new(seed, Duration::from_secs(3))).digest;
+    let digest = |seed| fleet::run(&Plan::new(seed).lasting(Duration::from_secs(3))).digest;
     let digests = [1, 6].map(digest);
     assert_eq!([1, 6].map(digest), digests);
     assert_ne!(digests[0], digests[1]);

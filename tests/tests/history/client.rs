@@ -46,6 +46,7 @@ pub(crate) const LIMITS: Limits = Limits {
     detection: 3 * nanos(TIMEOUT) + 2 * nanos(STALL),
     call: nanos(LEEWAY),
     lateness: nanos(STALL),
+    clock_step: 0,
     guard: GuardLimits {
         rows: PRICE_ROWS,
         max_concurrent: origin::MAX_CONCURRENT,

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::Fleet;
-use super::plan::spread;
+use super::plan::{CLOCK_STEP, spread};
 use crate::{ClientKind, Impairment, Snapshot};
 
 pub(super) const REDIS_FAULTS: &[Fault] = &[
@@ -87,7 +87,8 @@ async fn break_redis(fleet: Arc<Fleet>, fault: Fault, hold: Duration, mut rng: R
             let replicated = redis.snapshot();
             sleep(hold / 2).await;
             redis.fail_over(replicated);
-            redis.shift_clock(rng.i64(-2000..=2000));
+            let step = CLOCK_STEP.as_millis() as i64;
+            redis.shift_clock(rng.i64(-step..=step));
         }
         _ => unreachable!("{fault:?} is not a fault of Redis"),
     }

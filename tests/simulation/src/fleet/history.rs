@@ -4,10 +4,18 @@ use cache_layer_checker::{Episode, Event, Nanos, Process, Span, What, nanos};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+/// What the fleet did, and how many calls into the library that took.
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    pub(super) events: Vec<Event>,
+    pub(super) reads: u64,
+    pub(super) writes: u64,
+}
+
 pub(super) struct History {
     began: Instant,
     last_time: Mutex<Nanos>,
-    pub(super) events: Mutex<Vec<Event>>,
+    pub(super) log: Mutex<Log>,
     pub(super) episodes: Mutex<Vec<Episode>>,
 }
 
@@ -16,7 +24,7 @@ impl History {
         Self {
             began: Instant::now(),
             last_time: Mutex::default(),
-            events: Mutex::default(),
+            log: Mutex::default(),
             episodes: Mutex::default(),
         }
     }
@@ -37,6 +45,21 @@ impl History {
     }
 
     pub(super) fn record(&self, process: Process, span: Span, what: What) {
-        self.events.lock().push(Event(process, span, what));
+        self.log.lock().events.push(Event(process, span, what));
+    }
+
+    /// Only what is recorded here counts as an operation, so each one is judged.
+    pub(super) fn record_call(
+        &self,
+        process: Process,
+        span: Span,
+        rows: impl IntoIterator<Item = What>,
+    ) {
+        let log = &mut *self.log.lock();
+        (log.events).extend(rows.into_iter().map(|what| Event(process, span, what)));
+        match log.events.last() {
+            Some(Event(.., What::Write(..))) => log.writes += 1,
+            _ => log.reads += 1,
+        }
     }
 }

@@ -6,23 +6,27 @@ mod history;
 mod origin;
 mod plan;
 mod tables;
+mod totals;
 mod workload;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use cache_layer_checker::{self as checker, Episode, Event, Fault, Report, RowId, Span, What};
+use cache_layer::observe::Counts;
+use cache_layer_checker::{self as checker, Episode, Report, RowId, Span, What};
+use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use self::history::History;
+use self::history::{History, Log};
 use self::origin::Db;
 use self::plan::CONGESTION;
 pub use self::plan::Plan;
+pub use self::totals::Totals;
 use self::workload::Client;
 use crate::{Network, Process, World, simulate};
 
@@ -41,7 +45,8 @@ struct Fleet {
     processes: Mutex<Vec<Process>>,
     /// The number of the process that is alive in each place.
     places: Mutex<BTreeMap<usize, checker::Process>>,
-    operations: Mutex<u64>,
+    /// By place.
+    clients: Mutex<BTreeMap<usize, Weak<Client>>>,
     /// Held by the failover in progress.
     replica: tokio::sync::Mutex<()>,
     /// The origin's rows.
@@ -60,7 +65,7 @@ impl Fleet {
             ends: Instant::now() + plan.length,
             processes: Mutex::default(),
             places: Mutex::default(),
-            operations: Mutex::default(),
+            clients: Mutex::default(),
             replica: tokio::sync::Mutex::default(),
             versions: Mutex::default(),
             stock_lock: tokio::sync::Mutex::default(),
@@ -91,10 +96,11 @@ impl Fleet {
 
     fn start_calls(self: &Arc<Self>, place: usize) {
         let (number, process) = self.process_at(place);
-        Client::start(Db::connect(self.clone(), number), &process);
+        Client::start(Db::connect(self.clone(), number), &process, place);
     }
 
-    async fn run(self: &Arc<Self>) {
+    /// Gives what each cache of each process has counted.
+    async fn run(self: &Arc<Self>) -> Vec<Counts> {
         if self.plan.lacks_time_in_scripts() {
             self.world.redis.refuse_time_in_scripts();
         }
@@ -117,11 +123,13 @@ impl Fleet {
                 }
             }
         }
+        let mut counts = Vec::new();
         for (process, number) in self.processes.lock().iter().zip(0..) {
             let (caches, now) = (process.store.snapshot().caches, self.history.now());
             for _ in 0..caches.iter().map(|it| it.total.missed_invalidations).sum() {
                 self.history.record(number, Span(0, now), What::Alarm);
             }
+            counts.extend(caches.into_iter().map(|it| it.total));
             for full in process.link.saturated() {
                 if full.end - full.start >= CONGESTION {
                     let [start, end] = [full.start, full.end].map(|at| self.history.time_of(at));
@@ -129,6 +137,7 @@ impl Fleet {
                 }
             }
         }
+        counts
     }
 }
 
@@ -136,21 +145,21 @@ impl Fleet {
 pub fn run(plan: &Plan) -> Run {
     simulate(plan.seed, async |world| {
         let fleet = Arc::new(Fleet::new(plan, world));
-        fleet.run().await;
-        let events = take(&mut *fleet.history.events.lock());
+        let counts = fleet.run().await;
+        let log = take(&mut *fleet.history.log.lock());
         let episodes = take(&mut *fleet.history.episodes.lock());
 
-        let mut digest = DefaultHasher::new();
-        (&events, &episodes, fleet.world.redis.commands()).hash(&mut digest);
+        let mut digest = FixedState::with_seed(plan.seed).build_hasher();
+        (&log.events, &episodes, fleet.world.redis.commands()).hash(&mut digest);
         for process in take(&mut *fleet.processes.lock()) {
             process.link.traffic().hash(&mut digest);
         }
         Run {
             plan: plan.clone(),
-            report: checker::check(&events, &episodes, &plan.limits()),
-            operations: *fleet.operations.lock(),
+            report: checker::check(&log.events, &episodes, &plan.limits()),
             digest: digest.finish(),
-            events,
+            counts,
+            log,
             episodes,
         }
     })
@@ -165,8 +174,8 @@ pub struct Run {
     /// Of every event and fault with its time, and of the counts of commands and bytes.
     pub digest: u64,
     plan: Plan,
-    operations: u64,
-    events: Vec<Event>,
+    counts: Vec<Counts>,
+    log: Log,
     episodes: Vec<Episode>,
 }
 
@@ -174,42 +183,9 @@ impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n{}", self.plan, self.report)?;
         if let Some(first) = self.report.violations.first() {
-            let history = first.history(&self.events, &self.episodes);
+            let history = first.history(&self.log.events, &self.episodes);
             write!(f, "before the first, {:?}:\n{history}", first.event)?;
         }
         Ok(())
-    }
-}
-
-/// The sum of several runs.
-#[derive(Debug, Default)]
-pub struct Totals {
-    /// Calls, each with its write if it has one.
-    pub operations: u64,
-    /// One that hits several processes counts for each.
-    pub faults: usize,
-    /// Of all promises.
-    pub violations: usize,
-    digest: u64,
-}
-
-impl Totals {
-    /// Adds a run.
-    pub fn add(&mut self, run: &Run) {
-        let is_fault = |episode: &&Episode| episode.fault != Fault::StartProcess;
-        self.operations += run.operations;
-        self.faults += run.episodes.iter().filter(is_fault).count();
-        self.violations += run.report.violations.len();
-        self.digest = self.digest.rotate_left(1) ^ run.digest;
-    }
-}
-
-impl fmt::Display for Totals {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} operations, {} faults, {} violations, digest {:016x}",
-            self.operations, self.faults, self.violations, self.digest
-        )
     }
 }

@@ -76,6 +76,11 @@ impl Db {
         (self.fleet.history).record(self.process, Span(began, self.now()), what);
     }
 
+    /// Records a call into the library, with what it found or did for each of its rows.
+    pub(super) fn record_call(&self, began: Nanos, rows: impl IntoIterator<Item = What>) {
+        (self.fleet.history).record_call(self.process, Span(began, self.now()), rows);
+    }
+
     pub(super) fn version(&self, row: RowId) -> u32 {
         self.fleet.versions.lock().get(&row).copied().unwrap_or(0)
     }

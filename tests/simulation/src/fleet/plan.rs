@@ -20,6 +20,9 @@ const GRACE: Duration = Duration::from_secs(6);
 /// Of an ordinary row.
 pub(super) const MAX_LOAD_TIME: Duration = Duration::from_millis(40);
 
+/// The most by which a failover moves the clock of Redis, either way.
+pub(super) const CLOCK_STEP: Duration = Duration::from_secs(2);
+
 /// A link that is full for less time than this does not count as congested.
 pub(super) const CONGESTION: Duration = Duration::from_millis(10);
 
@@ -39,6 +42,8 @@ pub struct Plan {
     local_ttl: Duration,
     /// Of all processes together.
     pub(super) calls_per_second: u64,
+    /// Of all processes together, and besides those calls.
+    pub(super) hot_reads_per_second: u64,
     /// One call in this many writes.
     pub(super) calls_per_write: u64,
     /// Each is here as often as its share of the calls.
@@ -60,15 +65,26 @@ pub(super) fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
     rng.u64(floor..=most.min(2 * floor - 1))
 }
 
+/// The same, but each order of magnitude is less likely than the one below it.
+fn mostly_small(rng: &mut Rng, least: u64, most: u64) -> u64 {
+    spread(rng, least, most).min(spread(rng, least, most))
+}
+
 impl Plan {
-    /// Each seed leaves out some faults and tables, so that the rest meet more often.
-    pub fn new(seed: u64, length: Duration) -> Self {
+    /// Each seed leaves out some faults and tables, so that the rest meet more often. Most runs are
+    /// small, since many small ones find more than a few large ones in the same time.
+    pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let processes = spread(rng, 1, 200);
+        let processes = match rng.u8(..4) {
+            0 => spread(rng, 1, 200),
+            _ => spread(rng, 2, 8),
+        };
+        let (seconds, calls) = (spread(rng, 5, 39), mostly_small(rng, 400, 25_000));
         let bytes = MAX_PROCESS_BYTES.min(MAX_FLEET_BYTES / processes);
-        let article_bytes = match rng.bool() {
-            true => spread(rng, 1, 10_000),
-            false => spread(rng, 10_000, bytes / 4),
+        let (bytes, article_bytes) = match rng.u8(..8) {
+            0 => (bytes, spread(rng, bytes / 32, bytes / 4)),
+            1..4 => (bytes / 8, spread(rng, 10_000, bytes / 32)),
+            _ => (bytes, spread(rng, 1, 10_000)),
         };
         let mut tables = vec![Table::Products];
         for table in Table::ALL {
@@ -79,31 +95,42 @@ impl Plan {
         faults.truncate(spread(rng, 1, faults.len() as u64) as usize + 1);
         Self {
             seed,
-            length,
+            length: Duration::from_secs(seconds),
             processes: processes as u16,
             network: Network::new(spread(rng, 1, 16) - 1, spread(rng, 10, 10_000) as u32),
             lease: Duration::from_secs(rng.u64(1..=3)),
             local_ttl: Duration::from_secs(spread(rng, 4, 60)),
-            calls_per_second: spread(rng, 200, 1600),
-            calls_per_write: spread(rng, 10, 300),
+            calls_per_second: calls / seconds,
+            calls_per_write: spread(rng, 5, 159),
             tables,
             row_bytes: spread(rng, 1, 8000) as usize,
             article_bytes: article_bytes as usize,
             articles: (bytes / article_bytes).min(300) as u16,
             faults,
-            fault_interval: Duration::from_millis(spread(rng, 500, 12_000)),
+            fault_interval: Duration::from_millis(seconds * spread(rng, 25, 399)),
             has_dependencies: true,
             audit: [0.0, 0.0, 0.1, 1.0][rng.usize(..4)],
+            hot_reads_per_second: spread(rng, 40_000, 319_999) / seconds,
             forgets_writes: false,
         }
     }
 
+    /// Has the calls go on for this long.
+    #[must_use]
+    pub fn lasting(self, length: Duration) -> Self {
+        Self { length, ..self }
+    }
+
     /// The plans of successive seeds that are quick to run.
     pub fn small(length: Duration) -> impl Iterator<Item = Self> {
-        let plans = (1..).map(move |seed| Self::new(seed, length));
+        let plans = (1..).map(move |seed| Self::new(seed).lasting(length));
+        let plans = plans.map(|plan| Self {
+            hot_reads_per_second: 500,
+            ..plan
+        });
         plans.filter(|plan| {
             (2..=8).contains(&plan.processes)
-                && plan.calls_per_second <= 400
+                && (100..=400).contains(&plan.calls_per_second)
                 && plan.article_bytes <= 10_000
         })
     }
@@ -133,6 +160,22 @@ impl Plan {
         (self.forgets_writes, self.calls_per_write) = (true, 10);
         self.tables.push(Table::Members);
         self
+    }
+
+    /// The tables that it reads, and the extremes that it has.
+    pub(super) fn features(&self) -> impl Iterator<Item = String> {
+        let has_articles = self.tables.contains(&Table::Articles);
+        let extremes = [
+            (self.processes >= 100, "100 processes or more"),
+            (
+                has_articles && self.article_bytes >= 1 << 20,
+                "1 MiB or more",
+            ),
+            (self.network.megabits_per_second < 100, "under 100 Mbit/s"),
+        ];
+        let extremes = extremes.into_iter().filter(|(has, _)| *has);
+        let tables = self.tables.iter().map(|table| format!("{table:?}"));
+        tables.chain(extremes.map(|(_, name)| name.to_owned()))
     }
 
     pub(super) fn lacks_time_in_scripts(&self) -> bool {
@@ -172,6 +215,7 @@ impl Plan {
             // Those ahead of a call may be cancelled, fenced or refused, each after a load's time.
             call: nanos(6 * (MAX_LOAD_TIME + 3 * round_trip)),
             lateness: nanos(2 * tick),
+            clock_step: nanos(CLOCK_STEP),
             grace: nanos(GRACE),
             guard: tables::GUARD,
             unwritten_rows: Table::Rates.rows().start..Table::Articles.rows().end,
@@ -186,7 +230,8 @@ impl fmt::Display for Plan {
         write!(
             f,
             "seed {}: {} processes for {:?}, {:?} from Redis at {} Mbit/s, lease {:?}, \
-             local_ttl {:?}, {} calls a second, rows of {} bytes, {} articles of {} bytes, audit {}",
+             local_ttl {:?}, {} calls and {} hot reads a second, \
+             rows of {} bytes, {} articles of {} bytes, audit {}",
             self.seed,
             self.processes,
             self.length,
@@ -195,6 +240,7 @@ impl fmt::Display for Plan {
             self.lease,
             self.local_ttl,
             self.calls_per_second,
+            self.hot_reads_per_second,
             self.row_bytes,
             self.articles,
             self.article_bytes,

@@ -1,6 +1,8 @@
 //! The calls that one process makes. They arrive at their own pace, however slow the answers are.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
@@ -8,6 +10,9 @@ use axum::http::{Method, Request};
 use cache_layer::relay::Hold;
 use cache_layer::{Invalidation, Source, Switch, refresh, with_status};
 use cache_layer_checker::{Answer, What};
+use fastrand::Rng;
+use futures_util::future::{BoxFuture, poll_immediate};
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
@@ -22,16 +27,24 @@ const PRODUCT_COUNT: u16 = 48;
 /// The calls of one burst.
 const BURST: u64 = 100;
 
+/// The most keys that a process goes on reading.
+const HOT_KEYS: usize = 32;
+
+/// Their hits take many times as long as others, so only one round in eight reads them.
+const COSTLY_HITS: [Table; 3] = [Table::Prices, Table::Pages, Table::Baskets];
+
 pub(super) struct Client {
     db: Db,
     process: Process,
     quotes: Quotes,
     pages: Pages,
     orders: Orders,
+    /// The keys that it was last asked for, but for those that it has missed since.
+    hot: Mutex<VecDeque<(Table, u16)>>,
 }
 
 impl Client {
-    pub(super) fn start(db: Db, process: &Process) {
+    pub(super) fn start(db: Db, process: &Process, place: usize) {
         if db.fleet.plan.tables.contains(&Table::Members) {
             process.spawn(tables::maintain_filter(db.clone()));
         }
@@ -40,11 +53,15 @@ impl Client {
             pages: tables::pages(&db, &process.store),
             orders: baskets::orders(&db, &process.store),
             process: process.clone(),
+            hot: Mutex::default(),
             db,
         };
         let client = Arc::new(client);
+        let fleet = &client.db.fleet;
+        fleet.clients.lock().insert(place, Arc::downgrade(&client));
         process.spawn(client.clone().make_calls());
-        process.spawn(client.watch_fleet());
+        process.spawn(client.clone().read_hot_keys());
+        process.spawn(client.clone().watch_fleet());
     }
 
     /// Now and then an operator looks at the fleet, and steers it, from this process.
@@ -77,13 +94,67 @@ impl Client {
             let calls = if rng.u64(..5 * BURST) == 0 { BURST } else { 1 };
             for _ in 0..calls {
                 let writes = rng.u64(..plan.calls_per_write) == 0;
-                self.process.spawn(self.clone().call(table, writes));
+                let key = self.pick(table);
+                self.process.spawn(self.clone().call(table, key, writes));
+                if writes && rng.u8(..3) == 0 {
+                    self.write_again(table, key, &mut rng);
+                }
             }
             pause += rng.u64(..=2 * interval);
             if pause >= 1000 {
                 sleep(Duration::from_millis(pause / 1000)).await;
                 pause %= 1000;
             }
+        }
+    }
+
+    /// Has any process write the key while the loads that follow a first write may be running.
+    fn write_again(&self, table: Table, key: u16, rng: &mut Rng) {
+        let fleet = &self.db.fleet;
+        let place = rng.usize(..usize::from(fleet.plan.processes));
+        let Some(client) = fleet.clients.lock().get(&place).and_then(Weak::upgrade) else {
+            return;
+        };
+        let latency = fleet.plan.network.latency.as_millis() as u64;
+        let pause = Duration::from_millis(rng.u64(..=5 * latency + 5));
+        client.process.clone().spawn(async move {
+            sleep(pause).await;
+            client.call(table, key, true).await;
+        });
+    }
+
+    /// Reads each hot key in turn, with a pause after each round. That shows when a copy goes, and
+    /// has a miss follow closely on its invalidation.
+    fn read_hot_keys(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let fleet = &self.db.fleet;
+            let (plan, mut rng, mut round) = (&fleet.plan, fleet.world.rng(), Vec::new());
+            let interval = 1_000_000 * u64::from(plan.processes) / plan.hot_reads_per_second;
+            while !fleet.is_over() {
+                round.clear();
+                let is_full = rng.u8(..8) == 0;
+                let is_read = |(table, _): &(Table, u16)| is_full || !COSTLY_HITS.contains(table);
+                round.extend(self.hot.lock().iter().copied().filter(is_read));
+                let micros = rng.u64(..=2 * interval * round.len().max(HOT_KEYS / 4) as u64);
+                sleep(Duration::from_millis(1.max(micros / 1000))).await;
+                for &(table, key) in &round {
+                    let mut read = pin!(self.read_again(table, key));
+                    if poll_immediate(&mut read).await.is_none() {
+                        // This task waits for the answer, and another takes its place.
+                        self.hot.lock().retain(|hot| *hot != (table, key));
+                        self.process.spawn(self.clone().read_hot_keys());
+                        return read.await;
+                    }
+                }
+            }
+        })
+    }
+
+    fn note_hot(&self, table: Table, key: u16) {
+        let mut hot = self.hot.lock();
+        if !hot.contains(&(table, key)) {
+            hot.truncate(HOT_KEYS - 1);
+            hot.push_front((table, key));
         }
     }
 
@@ -100,9 +171,7 @@ impl Client {
         self.db.below([count, 2][usize::from(self.db.below(2))])
     }
 
-    async fn call(self: Arc<Self>, table: Table, writes: bool) {
-        *self.db.fleet.operations.lock() += 1;
-        let key = self.pick(table);
+    async fn call(self: Arc<Self>, table: Table, key: u16, writes: bool) {
         if writes {
             Box::pin(self.write(table, key)).await;
         }
@@ -116,6 +185,21 @@ impl Client {
             4 => Box::pin(self.read_impatiently(table, key)).await,
             _ => self.read(table, key).await,
         }
+        self.note_hot(table, key);
+    }
+
+    /// Asks for no status unless the answer may be stale, since a call that does takes the full
+    /// read path even for a hit.
+    async fn read_again(&self, table: Table, key: u16) {
+        match table {
+            Table::Baskets => Box::pin(self.read_basket(key)).await,
+            Table::Prices => Box::pin(self.read(table, key)).await,
+            _ => {
+                let began = self.db.now();
+                let answer = self.get(table, key).await;
+                (self.db).record_call(began, [What::Read(table.row(key), answer)]);
+            }
+        }
     }
 
     async fn read(&self, table: Table, key: u16) {
@@ -126,7 +210,7 @@ impl Client {
             }
             (answer, _) => answer,
         };
-        self.db.record(began, What::Read(table.row(key), answer));
+        (self.db).record_call(began, [What::Read(table.row(key), answer)]);
     }
 
     /// Reads a basket, alone or inside an order.
@@ -140,43 +224,39 @@ impl Client {
         };
         let (Basket { rows, stale_at }, status) = with_status(read).await;
         let is_stale = status.is_some_and(|status| status.source == Source::Stale);
-        for (row, version) in rows {
-            let answer = match is_stale {
-                true => Answer::Stale(row, version),
-                false => Answer::Fresh(row, version),
-            };
-            self.db.record(began, What::Input(row, answer));
-        }
-        if let Some(built_at) = stale_at {
-            self.db
-                .record(began, What::BuiltOnStale(built_at, is_stale));
-        }
+        let inputs = rows.into_iter().map(|(row, version)| match is_stale {
+            true => What::Input(row, Answer::Stale(row, version)),
+            false => What::Input(row, Answer::Fresh(row, version)),
+        });
+        let basis = stale_at.map(|built_at| What::BuiltOnStale(built_at, is_stale));
+        self.db.record_call(began, inputs.chain(basis));
     }
 
     async fn read_impatiently(&self, table: Table, key: u16) {
         let (began, patience) = (self.db.now(), self.db.below(20).into());
         let read = timeout(Duration::from_millis(patience), self.read(table, key));
         if read.await.is_err() {
-            (self.db).record(began, What::Read(table.row(key), Answer::Cancelled));
+            (self.db).record_call(began, [What::Read(table.row(key), Answer::Cancelled)]);
         }
     }
 
     async fn read_group(&self, group: u16) {
         let (began, keys) = (self.db.now(), group * GROUP..(group + 1) * GROUP);
         let mut rows = tables::products(&self.db, group, keys.clone().collect()).await;
-        for key in keys {
+        let reads = keys.map(|key| {
             let answer = self.product_answer(key, rows.remove(&key));
-            (self.db).record(began, What::Read(Table::Products.row(key), answer));
-        }
+            What::Read(Table::Products.row(key), answer)
+        });
+        self.db.record_call(began, reads);
     }
 
     /// An absence shows no version, so it is taken for the latest that it can have been.
     fn product_answer(&self, key: u16, found: Option<Row>) -> Answer {
         let row = Table::Products.row(key);
-        match (found, tables::last_absence(self.db.version(row))) {
-            (Some(found), _) => fresh(&found),
-            (None, Some(version)) => Answer::Fresh(row, version),
-            (None, None) => Answer::Denied,
+        match found {
+            Some(found) => fresh(&found),
+            None => tables::last_absence(self.db.version(row))
+                .map_or(Answer::Denied, |version| Answer::Fresh(row, version)),
         }
     }
 
@@ -323,9 +403,9 @@ struct Write<'a> {
 
 impl Drop for Write<'_> {
     fn drop(&mut self) {
-        for &(row, version) in &self.versions {
-            (self.db).record(self.began, What::Write(row, version, self.is_ok));
-        }
+        let rows = self.versions.iter();
+        let writes = rows.map(|&(row, version)| What::Write(row, version, self.is_ok));
+        self.db.record_call(self.began, writes);
     }
 }
 

@@ -6,17 +6,19 @@
 mod pipe;
 mod socket;
 
-use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use slab::Slab;
+use tokio::time::{Instant, sleep};
 
-use self::pipe::Pipe;
+use self::pipe::{Pipe, wake};
 pub use self::socket::Socket;
 use crate::executor::{Group, Repair};
 
@@ -114,13 +116,15 @@ impl Connection {
 
 struct State {
     network: Network,
-    connections: BTreeMap<u64, Connection>,
+    connections: Slab<Connection>,
     impairments: Vec<Impairment>,
     traffic: Traffic,
     tick: Instant,
     /// The bytes that each direction can still send in this tick.
     budgets: [usize; 2],
     saturated: Vec<Range<Instant>>,
+    /// Of the task that moves the bytes.
+    driver: Option<Waker>,
 }
 
 impl State {
@@ -143,26 +147,29 @@ impl State {
 
     fn carry(&mut self, direction: usize, now: Instant) -> Option<Instant> {
         let (window, arrival) = (self.network.window(), now + self.latency());
-        let mut pipes: Vec<_> = (self.connections.values_mut())
-            .filter(|connection| !connection.is_stalled(direction, &self.impairments))
-            .map(|connection| &mut connection.pipes[direction])
+        let is_moving = |it: &Connection| !it.is_stalled(direction, &self.impairments);
+        let mut demands: Vec<_> = (self.connections.iter())
+            .map(|(id, connection)| (connection.pipes[direction].sendable(window), id))
+            .filter(|&(wanted, id)| wanted > 0 && is_moving(&self.connections[id]))
             .collect();
         // The smallest demands come first, so that what they leave goes to the others.
-        pipes.sort_by_key(|pipe| pipe.sendable(window));
+        demands.sort_unstable();
 
-        let (mut next, mut is_saturated, count) = (None, false, pipes.len());
-        for (served, pipe) in pipes.into_iter().enumerate() {
-            let wanted = pipe.sendable(window);
-            let len = wanted.min(self.budgets[direction] / (count - served));
-            pipe.send(len, arrival);
+        let mut is_saturated = false;
+        for (served, &(wanted, id)) in demands.iter().enumerate() {
+            let len = wanted.min(self.budgets[direction] / (demands.len() - served));
+            self.connections[id].pipes[direction].send(len, arrival);
             self.budgets[direction] -= len;
             match direction {
                 TO_REDIS => self.traffic.sent += len,
                 _ => self.traffic.received += len,
             }
             is_saturated |= len < wanted;
-            next = next.into_iter().chain(pipe.deliver(now)).min();
         }
+        let next = (self.connections.iter_mut())
+            .filter(|(_, connection)| is_moving(connection))
+            .filter_map(|(_, connection)| connection.pipes[direction].deliver(now))
+            .min();
         if !is_saturated {
             return next;
         }
@@ -174,78 +181,81 @@ impl State {
     }
 }
 
-struct Shared {
-    state: Mutex<State>,
-    changed: Notify,
-}
-
 /// All connections of one process.
 #[derive(Clone)]
-pub struct Link(Arc<Shared>);
+pub struct Link(Arc<Mutex<State>>);
 
 impl Link {
     pub(crate) fn start(network: Network, tasks: &Group) -> Self {
         let state = State {
             network,
-            connections: BTreeMap::new(),
+            connections: Slab::new(),
             impairments: Vec::new(),
             traffic: Traffic::default(),
             tick: Instant::now(),
             budgets: [network.bytes_per_tick(); 2],
             saturated: Vec::new(),
+            driver: None,
         };
-        let link = Self(Arc::new(Shared {
-            state: Mutex::new(state),
-            changed: Notify::new(),
-        }));
+        let link = Self(Arc::new(Mutex::new(state)));
         tasks.spawn(link.clone().drive());
         link
     }
 
     async fn drive(self) {
-        loop {
-            let next = self.0.state.lock().advance(Instant::now());
-            let changed = self.0.changed.notified();
-            match next {
-                Some(next) => drop(timeout_at(next, changed).await),
-                None => changed.await,
+        let mut timer = pin!(sleep(Duration::ZERO));
+        poll_fn(|cx| {
+            let mut state = self.0.lock();
+            state.driver.get_or_insert_with(|| cx.waker().clone());
+            while let Some(next) = state.advance(Instant::now()) {
+                if timer.deadline() != next {
+                    timer.as_mut().reset(next);
+                }
+                if timer.as_mut().poll(cx).is_pending() {
+                    break;
+                }
             }
-        }
+            Poll::Pending
+        })
+        .await
     }
 
     /// Takes a round trip, and gives the process's end and Redis's.
     pub(crate) async fn connect(&self) -> io::Result<(Socket, Socket)> {
-        let round_trip = 2 * self.0.state.lock().latency();
+        let round_trip = 2 * self.0.lock().latency();
         sleep(round_trip).await;
-        let mut state = self.0.state.lock();
+        let mut state = self.0.lock();
         if state.impairments.contains(&Impairment::Cut) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         state.traffic.connections += 1;
-        let id = state.traffic.connections;
-        state.connections.insert(id, Connection::default());
+        let id = state.connections.insert(Connection::default());
         Ok(Socket::pair(self, id))
     }
 
     /// Causes a fault, which lasts until the result is dropped.
     pub fn impair(&self, impairment: Impairment) -> Repair {
-        self.0.state.lock().impairments.push(impairment);
+        self.0.lock().impairments.push(impairment);
         if impairment == Impairment::Cut {
             self.reset();
         }
         let link = self.clone();
         Repair::new(move || {
-            let impairments = &mut link.0.state.lock().impairments;
+            let State {
+                impairments,
+                driver,
+                ..
+            } = &mut *link.0.lock();
             if let Some(at) = impairments.iter().position(|other| *other == impairment) {
                 impairments.remove(at);
             }
-            link.0.changed.notify_one();
+            wake(driver);
         })
     }
 
     /// Breaks the present connections, and tells both ends.
     pub fn reset(&self) {
-        for connection in self.0.state.lock().connections.values_mut() {
+        for (_, connection) in &mut self.0.lock().connections {
             connection.is_reset = true;
             connection.pipes.iter_mut().for_each(Pipe::reset);
         }
@@ -253,23 +263,23 @@ impl Link {
 
     /// Silences the present connections for good, and tells neither end. New ones work.
     pub fn leave_half_open(&self) {
-        for connection in self.0.state.lock().connections.values_mut() {
+        for (_, connection) in &mut self.0.lock().connections {
             connection.is_half_open = true;
         }
     }
 
     /// What it has carried so far.
     pub fn traffic(&self) -> Traffic {
-        self.0.state.lock().traffic
+        self.0.lock().traffic
     }
 
     pub(crate) fn loses_messages(&self) -> bool {
-        (self.0.state.lock().impairments).contains(&Impairment::LoseMessages)
+        (self.0.lock().impairments).contains(&Impairment::LoseMessages)
     }
 
     /// The times when bytes were waiting for bandwidth.
     pub(crate) fn saturated(&self) -> Vec<Range<Instant>> {
-        self.0.state.lock().saturated.clone()
+        self.0.lock().saturated.clone()
     }
 }
 

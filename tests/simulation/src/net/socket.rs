@@ -2,24 +2,25 @@
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::pipe::wake;
 use super::{Connection, Link, TO_PROCESS, TO_REDIS};
 
 /// One end of a simulated TCP connection. Dropping it closes the connection.
 #[derive(Debug)]
 pub struct Socket {
     link: Link,
-    id: u64,
+    id: usize,
     reads: usize,
     writes: usize,
 }
 
 impl Socket {
     /// The process's end, and Redis's.
-    pub(super) fn pair(link: &Link, id: u64) -> (Self, Self) {
+    pub(super) fn pair(link: &Link, id: usize) -> (Self, Self) {
         let end = |reads, writes| Self {
             link: link.clone(),
             id,
@@ -35,12 +36,13 @@ impl Socket {
 
     /// Makes the connection subject to the faults of messages.
     pub(crate) fn mark_subscriber(&self) {
-        self.with(|connection| connection.is_subscriber = true);
+        self.with(|connection, _| connection.is_subscriber = true);
     }
 
-    fn with<T>(&self, act: impl FnOnce(&mut Connection) -> T) -> T {
-        let mut state = self.link.0.state.lock();
-        act((state.connections.get_mut(&self.id)).expect("a connection outlives its ends"))
+    /// `act` is also given the waker of the link's driver.
+    fn with<T>(&self, act: impl FnOnce(&mut Connection, &mut Option<Waker>) -> T) -> T {
+        let state = &mut *self.link.0.lock();
+        act(&mut state.connections[self.id], &mut state.driver)
     }
 }
 
@@ -50,14 +52,14 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.with(|connection| {
+        self.with(|connection, driver| {
             let is_silent = connection.is_half_open;
             let pipe = &mut connection.pipes[self.reads];
             if connection.is_reset {
                 Poll::Ready(Err(ErrorKind::ConnectionReset.into()))
             } else if pipe.read(buffer) > 0 {
                 if pipe.sendable(usize::MAX) > 0 {
-                    self.link.0.changed.notify_one();
+                    wake(driver);
                 }
                 Poll::Ready(Ok(()))
             } else if pipe.has_ended() && !is_silent {
@@ -76,7 +78,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.with(|connection| {
+        self.with(|connection, driver| {
             if connection.is_reset {
                 return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
             }
@@ -86,7 +88,7 @@ impl AsyncWrite for Socket {
                 pipe.writer = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            self.link.0.changed.notify_one();
+            wake(driver);
             Poll::Ready(Ok(len))
         })
     }
@@ -96,21 +98,23 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|connection| connection.pipes[self.writes].is_closed = true);
-        self.link.0.changed.notify_one();
+        self.with(|connection, driver| {
+            connection.pipes[self.writes].is_closed = true;
+            wake(driver);
+        });
         Poll::Ready(Ok(()))
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let is_last = self.with(|connection| {
+        let is_last = self.with(|connection, driver| {
             connection.pipes[self.writes].is_closed = true;
+            wake(driver);
             std::mem::replace(&mut connection.has_lost_an_end, true)
         });
         if is_last {
-            self.link.0.state.lock().connections.remove(&self.id);
+            self.link.0.lock().connections.remove(self.id);
         }
-        self.link.0.changed.notify_one();
     }
 }

@@ -1,9 +1,10 @@
 //! The keys, and the commands that a script may call too.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::mem;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::resp::Reply;
 
@@ -31,18 +32,18 @@ pub(super) struct Entry {
 
 #[derive(Default)]
 pub(super) struct Database {
-    pub(super) keys: BTreeMap<Bytes, Entry>,
+    pub(super) keys: HashMap<Bytes, Entry>,
     /// Microseconds since 1970, set before each command.
     pub(super) now: i64,
     /// Channels and messages that the server has yet to send.
     pub(super) published: Vec<(Bytes, Bytes)>,
-    /// How many connections listen on each channel.
-    pub(super) listeners: BTreeMap<Bytes, usize>,
+    /// The connections that listen on each channel.
+    pub(super) listeners: HashMap<Bytes, BTreeSet<u64>>,
     pub(super) refuses_time_in_scripts: bool,
 }
 
 pub(super) fn upper(word: &[u8]) -> String {
-    String::from_utf8_lossy(word).to_ascii_uppercase()
+    String::from_utf8(word.to_ascii_uppercase()).unwrap_or_default()
 }
 
 fn integer(word: &[u8]) -> Outcome<i64> {
@@ -72,7 +73,7 @@ impl Database {
             }
             ("PUBLISH", [channel, message]) => {
                 self.published.push((channel.clone(), message.clone()));
-                Reply::count(self.listeners.get(channel).copied().unwrap_or(0))
+                Reply::count(self.listeners.get(channel).map_or(0, BTreeSet::len))
             }
             ("FLUSHALL", []) => {
                 self.keys.clear();

@@ -17,6 +17,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep};
@@ -39,7 +40,7 @@ pub struct Redis {
 
 /// The keys at one moment, as a replica would have them.
 #[derive(Clone, Default)]
-pub struct Snapshot(BTreeMap<Bytes, Entry>);
+pub struct Snapshot(HashMap<Bytes, Entry>);
 
 /// The kinds of connection that `CLIENT KILL TYPE` tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +134,7 @@ impl Redis {
         let server = self.server.lock();
         let mut database = server.database();
         database.remove_expired();
-        let keys = database.keys.keys();
+        let keys = BTreeSet::from_iter(database.keys.keys()).into_iter();
         keys.map(|key| String::from_utf8_lossy(key).into_owned())
             .filter(|key| key.starts_with(prefix))
             .collect()
@@ -141,7 +142,7 @@ impl Redis {
 
     /// How often clients have sent each command, by its name in capitals.
     pub fn commands(&self) -> BTreeMap<String, u64> {
-        self.server.lock().commands.clone()
+        BTreeMap::from_iter(self.server.lock().commands.clone())
     }
 
     /// Removes a key and tells nobody.
@@ -152,7 +153,7 @@ impl Redis {
     /// Closes every connection of one kind.
     pub fn kill_clients(&self, kind: ClientKind) {
         let mut server = self.server.lock();
-        let victims: Vec<_> = (server.clients.iter())
+        let victims: BTreeSet<_> = (server.clients.iter())
             .filter(|(_, client)| client.channels.is_empty() == (kind == ClientKind::Normal))
             .map(|(id, _)| *id)
             .collect();

@@ -1,6 +1,6 @@
 //! RESP2, as a server speaks it.
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Reply {
@@ -26,24 +26,33 @@ impl Reply {
     }
 
     pub(super) fn encode(&self, out: &mut BytesMut) {
-        let line = match self {
-            Self::Nil => "$-1\r\n".to_owned(),
-            Self::Int(number) => format!(":{number}\r\n"),
-            Self::Status(text) => format!("+{text}\r\n"),
-            Self::Error(text) => format!("-{}\r\n", text.replace(['\r', '\n'], " ")),
-            Self::Bulk(bytes) => format!("${}\r\n", bytes.len()),
-            Self::Array(items) => format!("*{}\r\n", items.len()),
-        };
-        out.extend_from_slice(line.as_bytes());
         match self {
+            Self::Nil => put_number(out, b'$', -1),
+            Self::Int(number) => put_number(out, b':', *number),
+            Self::Status(text) => put_line(out, b'+', text),
+            Self::Error(text) => put_line(out, b'-', &text.replace(['\r', '\n'], " ")),
             Self::Bulk(bytes) => {
-                out.extend_from_slice(bytes);
-                out.extend_from_slice(b"\r\n");
+                put_number(out, b'$', bytes.len());
+                out.reserve(bytes.len() + 2);
+                out.put_slice(bytes);
+                out.put_slice(b"\r\n");
             }
-            Self::Array(items) => items.iter().for_each(|item| item.encode(out)),
-            _ => {}
+            Self::Array(items) => {
+                put_number(out, b'*', items.len());
+                items.iter().for_each(|item| item.encode(out));
+            }
         }
     }
+}
+
+fn put_number(out: &mut BytesMut, kind: u8, number: impl itoa::Integer) {
+    put_line(out, kind, itoa::Buffer::new().format(number));
+}
+
+fn put_line(out: &mut BytesMut, kind: u8, text: &str) {
+    out.put_u8(kind);
+    out.put_slice(text.as_bytes());
+    out.put_slice(b"\r\n");
 }
 
 /// Takes one command from the front of `input`, if all of it has arrived.

@@ -1,12 +1,13 @@
 //! The server's state, and the commands that concern a connection.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -40,9 +41,9 @@ impl Client {
 pub(super) struct Server {
     database: Arc<Mutex<Database>>,
     pub(super) scripts: Scripts,
-    pub(super) clients: BTreeMap<u64, Client>,
+    pub(super) clients: HashMap<u64, Client>,
     pub(super) accepted: u64,
-    pub(super) commands: BTreeMap<String, u64>,
+    pub(super) commands: HashMap<String, u64>,
     pub(super) replication_id: u64,
     started: Instant,
     /// In microseconds.
@@ -57,9 +58,9 @@ impl Server {
         Self {
             scripts: Scripts::new(database.clone()).expect("a working prelude"),
             database,
-            clients: BTreeMap::new(),
+            clients: HashMap::default(),
             accepted: 0,
-            commands: BTreeMap::new(),
+            commands: HashMap::default(),
             replication_id: 1,
             started: Instant::now(),
             clock_offset: 0,
@@ -78,7 +79,11 @@ impl Server {
         if let Some(mut client) = self.clients.remove(&id) {
             client.wake();
             for channel in client.channels {
-                *self.database().listeners.entry(channel).or_default() -= 1;
+                self.database()
+                    .listeners
+                    .entry(channel)
+                    .or_default()
+                    .remove(&id);
             }
         }
     }
@@ -146,7 +151,7 @@ impl Server {
         client.socket.mark_subscriber();
         if client.channels.insert(channel.clone()) {
             let listeners = &mut self.database.lock().listeners;
-            *listeners.entry(channel.clone()).or_default() += 1;
+            listeners.entry(channel.clone()).or_default().insert(id);
         }
         Reply::Array(vec![
             Reply::text("subscribe"),
@@ -159,8 +164,10 @@ impl Server {
         let mut frame = BytesMut::new();
         let words = ["message".into(), channel.clone(), message];
         Reply::Array(words.map(Reply::Bulk).into()).encode(&mut frame);
-        for client in self.clients.values_mut() {
-            if client.channels.contains(channel) && !client.socket.link().loses_messages() {
+        let database = self.database.lock();
+        for id in database.listeners.get(channel).into_iter().flatten() {
+            let client = self.clients.get_mut(id).expect("a connected client");
+            if !client.socket.link().loses_messages() {
                 client.output.extend_from_slice(&frame);
                 client.wake();
             }
