@@ -7,6 +7,7 @@
 //! | use TLS | [`Authority`], [`RedisBuilder::tls`] |
 //! | break or measure one client's connections | [`Proxy`] |
 //! | imitate a service, by changing commands | [`Service`] |
+//! | stand in for other processes that subscribe | [`Listener`] |
 //! | run part of a test in other processes | [`Role`], [`Worker`], [`Parent`] |
 //! | count loads, and hold one half-way | [`Gate`] |
 //! | wait without sleeping | [`eventually`], [`eventually_async`], [`within`] |
@@ -19,6 +20,7 @@ mod authority;
 mod background;
 mod cluster;
 mod gate;
+mod listener;
 mod port;
 mod process;
 mod proxy;
@@ -31,6 +33,7 @@ mod worker;
 pub use authority::{Authority, Identity};
 pub use cluster::{Cluster, Migration};
 pub use gate::Gate;
+pub use listener::Listener;
 pub use port::Port;
 pub use proxy::{Links, Proxy, Traffic};
 pub use sentinel::Sentinel;

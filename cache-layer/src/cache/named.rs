@@ -40,7 +40,7 @@ pub(crate) struct NamedCache {
     pub(crate) counters: Arc<Counters>,
     pub(crate) filter: Arc<LocalFilter>,
     pub(crate) switch: Arc<AtomicSwitch>,
-    pub(crate) entry_size: EntrySize,
+    pub(crate) entry_size: Arc<EntrySize>,
     /// A load has been kept from the background for its key's sake, and that has been logged.
     pub(crate) has_stayed_inline: AtomicBool,
     /// A key has panicked in the background, so no other is tried there.
@@ -88,7 +88,7 @@ impl NamedCache {
             filter: Arc::new(LocalFilter::new(name)),
             counters: Arc::new(Counters::new(clock)),
             switch: Arc::new(AtomicSwitch::new(switch)),
-            entry_size: EntrySize::default(),
+            entry_size: Arc::default(),
             has_stayed_inline: AtomicBool::new(false),
             needs_caller: AtomicBool::new(false),
             has_seen_odd_key: AtomicBool::new(false),

@@ -20,7 +20,7 @@ use crate::clock::Clock;
 use crate::env::Env;
 use crate::format::message::Release;
 use crate::key::{Key, KeyId, Path};
-use crate::local::{Entry, FillMark, Generation, Limits, Prepared, TagId, Tags, Tier};
+use crate::local::{Entry, Extension, FillMark, Generation, Limits, Prepared, TagId, Tags, Tier};
 use crate::protocol::flight::Phase;
 use crate::protocol::freshness::{Lifetime, ReloadPace};
 use crate::protocol::invalidations::Change;
@@ -285,6 +285,9 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     /// Has every copy confirmed before it is served as fresh again.
     fn mark_unverified(&self);
 
+    /// Redis has confirmed a copy ahead of its deadline.
+    fn extend(&self, id: KeyId, extension: Extension);
+
     /// Has every call that waits for another process read again.
     fn wake_all(&self);
 
@@ -363,6 +366,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyCache for TypedCache<K, V> {
 
     fn mark_unverified(&self) {
         self.tier.mark_unverified();
+    }
+
+    fn extend(&self, id: KeyId, extension: Extension) {
+        self.tier.extend(id, extension);
     }
 
     fn wake_all(&self) {

@@ -1,7 +1,7 @@
 //! What processes tell each other.
 //!
 //! A message is one line of text: the format's number, the sender, a verb and its object, as in
-//! `1 9f0c… key product:88001`.
+//! `1 9f0c… key product:88001`. Only a run has more lines.
 
 use std::fmt;
 
@@ -30,6 +30,21 @@ pub(crate) fn ends_key_versions(sender: &str) -> bool {
 /// What a process publishes to itself alone, to see that messages arrive.
 pub(crate) fn probe(sender: &str) -> String {
     format!("{FORMAT} {sender} probe")
+}
+
+/// Several invalidations as one message, with a line for each. The first release cannot read it.
+pub(crate) fn encode_run<'a>(sender: &str, targets: impl Iterator<Item = &'a Target>) -> String {
+    let lines: String = targets.map(|target| format!("\n{target}")).collect();
+    format!("{FORMAT} {sender} run{lines}")
+}
+
+/// The sender of a run, and each of its targets, or `None` for a line that is malformed.
+pub(crate) fn decode_run(bytes: &[u8]) -> Option<(&str, impl Iterator<Item = Option<Target>>)> {
+    let (head, lines) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+    let (FORMAT, rest) = head.split_once(' ')? else {
+        return None;
+    };
+    Some((rest.strip_suffix(" run")?, lines.lines().map(Target::parse)))
 }
 
 /// What an invalidation drops. Names and tags are in their escaped form.
@@ -209,6 +224,21 @@ mod tests {
         fn every_message_reads_back(message in message()) {
             let text = message.encode("9f0c");
             prop_assert_eq!(Message::decode(text.as_bytes()), Some(("9f0c", message)));
+        }
+
+        #[test]
+        fn a_run_reads_back_and_is_no_other_message(messages in prop::collection::vec(message(), 0..9)) {
+            let mut targets = vec![Target::Store];
+            for message in messages {
+                prop_assert!(decode_run(message.encode("9f0c").as_bytes()).is_none());
+                if let Message::Invalidated(target) = message {
+                    targets.push(target);
+                }
+            }
+            let text = encode_run("9f0c", targets.iter());
+            let (sender, read) = decode_run(text.as_bytes()).unwrap();
+            prop_assert_eq!((sender, read.collect()), ("9f0c", Some(targets)));
+            prop_assert_eq!(Message::decode(text.as_bytes()), None);
         }
 
         #[test]

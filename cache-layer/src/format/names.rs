@@ -52,6 +52,11 @@ impl Names {
         self.own("events")
     }
 
+    /// The channel whose subscribers can read a run of invalidations. Nothing is published on it.
+    pub(crate) fn runs(&self) -> String {
+        self.own("runs")
+    }
+
     /// With a process's id appended, the channel that only that process hears.
     pub(crate) fn inbox(&self) -> String {
         self.own("inbox:")

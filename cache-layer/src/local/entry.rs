@@ -3,6 +3,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use super::Tags;
 use crate::clock::Time;
 use crate::format::entry::Basis;
+use crate::protocol::confirmation::Term;
 use crate::protocol::freshness::Lifetime;
 
 /// A copy of what a load found, and how long it may be trusted.
@@ -45,6 +46,13 @@ impl<V> Entry<V> {
             is_replacement: false,
             is_unshared: false,
             basis: Basis::Sound,
+        }
+    }
+
+    pub(crate) fn term(&self) -> Term {
+        Term {
+            checked_at: self.checked_at,
+            confirm_by: self.confirm_by,
         }
     }
 }

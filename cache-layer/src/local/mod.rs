@@ -8,6 +8,7 @@
 //! rest name an entry by its [`KeyId`]; they run none and wait for none, so the link's thread may
 //! call them. Dropping a tier is of the second kind.
 
+mod confirm;
 mod dependents;
 mod entry;
 mod node;
@@ -29,6 +30,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
+pub(crate) use self::confirm::Extension;
 pub(crate) use self::dependents::{Dependencies, Dependents, Serial, Validity, Widened};
 pub(crate) use self::entry::Entry;
 use self::node::Node;
@@ -148,7 +150,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Tier<K, V> {
         if verified < self.cleared() || !entry.tags.are_live() {
             return None;
         }
-        let mut entry = entry.clone();
+        let (mut entry, term) = (entry.clone(), node.term()?);
+        (entry.checked_at, entry.confirm_by) = (term.checked_at, term.confirm_by);
         if verified != current {
             match entry.confirm_by {
                 Time::NEVER => node.advance(verified, current),

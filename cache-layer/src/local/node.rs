@@ -2,10 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU16, AtomicU64};
 
 use super::{Entry, Generation};
 use crate::clock::Time;
+use crate::protocol::confirmation::Term;
 
 /// Hits are counted up to here, so a hot key's count is only ever read.
 const MAX_HITS: u8 = 3;
@@ -20,6 +21,8 @@ pub(super) struct Node<K, V> {
     serve_until: AtomicI64,
     generation: AtomicU64,
     hits: AtomicU8,
+    /// How often the entry has been confirmed ahead of its deadline.
+    extensions: AtomicU16,
     /// The number of its slot, for as long as it has not been removed.
     pub(super) slot: u32,
     /// `None` only in [`Node::empty`], and while it is dropped.
@@ -41,6 +44,7 @@ impl<K, V> Node<K, V> {
             serve_until: Time::LONG_AGO.as_nanos().into(),
             generation: REMOVED.into(),
             hits: 0.into(),
+            extensions: 0.into(),
             slot: 0,
             contents: None,
         }
@@ -68,6 +72,21 @@ impl<K, V> Node<K, V> {
             .serve_until
             .compare_exchange(from, to, Relaxed, Relaxed))
         .is_ok()
+    }
+
+    /// The entry's term, as it has been extended.
+    pub(super) fn term(&self) -> Option<Term> {
+        let term = self.entry()?.term();
+        Some(match self.extensions.load(SeqCst) {
+            0 => term,
+            times => term.extended(times),
+        })
+    }
+
+    /// Says whether there was room to count one more extension.
+    pub(super) fn extend(&self) -> bool {
+        let add_one = |times: u16| times.checked_add(1);
+        (self.extensions.fetch_update(SeqCst, SeqCst, add_one)).is_ok()
     }
 
     /// The last generation in which the entry was known to be right.

@@ -97,6 +97,11 @@ impl InvalidationQueue {
         })
     }
 
+    /// Whether the batch takes further changes.
+    pub(crate) fn has_room(&self, batch: BatchId) -> bool {
+        self.open == Some(batch) && self.batches[&batch].len() < MAX_BATCH
+    }
+
     /// The changes of a batch that is being sent. It takes no more.
     pub(crate) fn on_sending(&mut self, batch: BatchId) -> Vec<Change> {
         self.open.take_if(|open| *open == batch);
@@ -209,8 +214,7 @@ impl InvalidationQueue {
     }
 
     fn enqueue(&mut self, change: Change, is_stalled: bool, deliveries: Deliveries) -> BatchId {
-        let has_room = |open: &BatchId| self.batches[open].len() < MAX_BATCH;
-        let batch = match self.open.filter(has_room) {
+        let batch = match self.open.filter(|open| self.has_room(*open)) {
             Some(open) => open,
             None => self.new_batch(),
         };

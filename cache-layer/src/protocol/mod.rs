@@ -4,6 +4,7 @@
 //! a clock or a socket, so each is tested by calling it.
 
 pub(crate) mod audit;
+pub(crate) mod confirmation;
 pub(crate) mod dependency;
 pub(crate) mod flight;
 pub(crate) mod flow;
@@ -13,6 +14,7 @@ pub(crate) mod invalidations;
 pub(crate) mod lease;
 pub(crate) mod liveness;
 pub(crate) mod message_path;
+pub(crate) mod pace;
 mod replay;
 pub(crate) mod session;
 pub(crate) mod switch;

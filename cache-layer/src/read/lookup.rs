@@ -41,6 +41,7 @@ impl<K: Key, V: Value> Request<K, V> {
                     && (self.typed.tier).renew(&self.key, self.typed.clock.soon(), |it| {
                         self.serve_until(it)
                     });
+                let is_due = is_due || self.confirm_ahead(&copy);
                 return Break(self.serve(copy, Source::Local).confirmed(is_due));
             }
             if seen.copy.is_some() {

@@ -11,6 +11,7 @@
 //! | pass the guard and call the origin | `load` |
 //! | leave a slow load to the background | `exit` |
 //! | store, unless fenced, and answer the flight | `commit` |
+//! | near the end of a copy's term, have it confirmed with others | `confirm` |
 //! | now and then, compare a confirmed copy with the origin | `audit` |
 //!
 //! Where loads are nested, `dependencies` tells a load what the calls inside it read, and
@@ -22,6 +23,7 @@
 mod api;
 mod audit;
 mod commit;
+mod confirm;
 mod dependencies;
 mod derivation;
 mod execute;

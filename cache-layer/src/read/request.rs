@@ -328,7 +328,7 @@ impl<K: Key, V: Value> Request<K, V> {
             Basis::Stale => Time::LONG_AGO,
             _ => entry.lifetime.due_at(self.options.policy.refresh_ahead.0),
         };
-        due_at.min(entry.confirm_by).min(self.next_audit())
+        self.confirm_from(entry, due_at).min(self.next_audit())
     }
 
     pub(super) fn answer(&self, entry: Arc<Entry<V>>, source: Source) -> Answer<V> {

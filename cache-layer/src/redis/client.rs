@@ -20,6 +20,8 @@ use crate::env::{Env, Runtime};
 use crate::format::message::{Message, Target, process_name};
 use crate::format::names::Names;
 use crate::format::offset::Offset;
+use crate::key::Path;
+use crate::local::Extension;
 use crate::protocol::switch::FleetSwitch;
 use crate::stats::Switch;
 
@@ -43,6 +45,8 @@ pub(crate) struct Settings {
 #[derive(Debug)]
 pub(crate) enum Event {
     Message(Message),
+    /// Redis still has the entry of this copy.
+    Confirmed(Path, Extension),
     /// A key has been invalidated, but not the entries in Redis that are built on it.
     VersionLeft(Target),
     /// This process has seen to that.

@@ -4,8 +4,8 @@ use crate::{Error, ErrorKind};
 /// Every command that is sent to a server, or that a script calls.
 const COMMANDS: &str = "\
     +bitfield +del +eval +evalsha +get +getex +getrange +hdel +hget +hgetall +hlen +hset +info \
-    +mget +persist +pexpire +pexpireat +ping +pttl +publish +select +set +setrange +strlen \
-    +subscribe +time";
+    +mget +persist +pexpire +pexpireat +ping +pttl +publish +pubsub|numsub +select +set \
+    +setrange +strlen +subscribe +time";
 
 /// Why Redis did not do what was asked. No variant holds a URL or a password.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -1,4 +1,4 @@
-//! Delivers the [`InvalidationQueue`] to Redis.
+//! Delivers the [`InvalidationQueue`] to Redis, at the [`Pace`] that the fleet needs.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -8,28 +8,22 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, oneshot};
 
-use super::command::{Command, Script, millis_until};
+use super::invalidate::{INVALIDATE, Invalidate};
 use super::queue::{Calls, Kind};
 use super::session::{Lane, Session};
 use super::{Client, Event, Fault, filter};
 use crate::clock::Time;
-use crate::format::entry::{Envelope, Record};
 use crate::format::message::{FilterEvent, Message, Target};
-use crate::format::version::MAX_SETTLING;
 use crate::key::Path;
 use crate::protocol::invalidations::{BatchId, Change, InvalidationQueue, Progress};
+use crate::protocol::pace::Pace;
 
 const RETRY: Duration = Duration::from_millis(250);
 
 /// What a batch counts for in its queue's window, which so has room for 16.
 const BATCH_BYTES: usize = 64 << 10;
-
-static INVALIDATE: Script = Script::new(concat!(
-    include_str!("lua/clock.lua"),
-    include_str!("lua/invalidate.lua")
-));
 
 /// How a batch's attempt ended.
 type Attempt = Arc<SetOnce<Result<(), Fault>>>;
@@ -43,12 +37,18 @@ pub(crate) struct Invalidations {
     state: Mutex<State>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
     queue: InvalidationQueue,
     /// One for each batch in the queue.
     attempts: BTreeMap<BatchId, Attempt>,
+    pace: Pace,
+    /// The last batch that was made to wait for a tick. Dropping the sender ends its wait.
+    held: Option<(BatchId, oneshot::Sender<Infallible>)>,
 }
+
+/// How long a batch waits before it is sent, unless it is released first.
+type Hold = (Duration, oneshot::Receiver<Infallible>);
 
 /// An attempt to deliver some invalidations. It goes on if this is dropped.
 #[derive(Debug)]
@@ -70,32 +70,59 @@ impl Invalidations {
             client: client.clone(),
             batches: Calls::start(client, Lane::Control, Kind::Change),
             control: control.clone(),
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                queue: InvalidationQueue::default(),
+                attempts: BTreeMap::new(),
+                pace: Pace::new(client.settings.timeout),
+                held: None,
+            }),
         })
     }
 
     /// Queues `changes` and starts to deliver them.
     pub(crate) fn send(self: &Arc<Self>, changes: &[Change]) -> Delivery {
-        let changes = changes.iter().cloned();
-        self.deliver(|queue| changes.map(|it| queue.push(it)).collect())
+        self.send_by(InvalidationQueue::push, changes)
     }
 
     /// [`Invalidations::send`], with no replay to a new master.
     pub(crate) fn send_once(self: &Arc<Self>, changes: &[Change]) -> Delivery {
-        let changes = changes.iter().cloned();
-        self.deliver(|queue| changes.map(|it| queue.push_once(it)).collect())
+        self.send_by(InvalidationQueue::push_once, changes)
+    }
+
+    fn send_by(
+        self: &Arc<Self>,
+        push: fn(&mut InvalidationQueue, Change) -> BatchId,
+        changes: &[Change],
+    ) -> Delivery {
+        let (now, is_down) = (self.client.now(), self.client.is_down());
+        let moment = self.client.offset().to_redis(now);
+        self.deliver(|State { queue, pace, .. }| {
+            if queue.len() > 0 {
+                pace.on_busy(now);
+            }
+            let batches = changes.iter().map(|it| push(queue, it.clone())).collect();
+            let wait = pace.on_made(changes.len(), now, moment);
+            (batches, wait.filter(|_| !is_down))
+        })
+    }
+
+    /// Another process has invalidated something.
+    pub(super) fn on_heard(&self) {
+        self.state.lock().pace.on_busy(self.client.now());
     }
 
     /// Succeeds once Redis has every invalidation that it did not take at the first attempt.
     pub(crate) async fn retry(self: &Arc<Self>) -> Result<(), Fault> {
         let removed = self.remove_spoilt_filters().await;
-        removed.and(self.deliver(InvalidationQueue::retry).outcome().await)
+        let retried = self.deliver(|state| (state.queue.retry(), None));
+        removed.and(retried.outcome().await)
     }
 
     /// Succeeds once Redis has every invalidation that has been made.
     pub(super) async fn flush(self: &Arc<Self>) -> Result<(), Fault> {
         // What fails now has stalled, and is tried again.
-        drop(self.deliver(|queue| queue.batches()).outcome().await);
+        let all = self.deliver(|state| (state.queue.batches(), None));
+        drop(all.outcome().await);
         self.retry().await
     }
 
@@ -113,7 +140,7 @@ impl Invalidations {
 
     /// Tries once to end the version of a key that another has invalidated. All have been told.
     pub(crate) fn end_version(&self, key: Target) {
-        let command = self.command(None, &[self.version_tombstone(&key)]);
+        let command = Invalidate::new(&self.client).version(&key).command();
         let (client, ended) = (self.client.clone(), self.batches.run(&INVALIDATE, command));
         self.client.spawn(async move {
             if ended.await.is_ok() {
@@ -132,7 +159,8 @@ impl Invalidations {
         self.state.lock().queue.on_new_master(lost_at);
     }
 
-    /// The delivery of this process's invalidations of an entry so far, if any is under way.
+    /// The delivery of this process's invalidations of an entry so far, if any is under way. A read
+    /// waits for that, so it is held no longer.
     ///
     /// # Errors
     ///
@@ -142,7 +170,7 @@ impl Invalidations {
         path: &Path,
         scopes: &[Target],
     ) -> Result<Option<Delivery>, Fault> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         if state.queue.len() == 0 {
             return Ok(None);
         }
@@ -151,7 +179,8 @@ impl Invalidations {
             match state.queue.progress(target) {
                 Some(Progress::Stalled) => return Err(Fault::Down),
                 Some(Progress::Sending(batch)) => {
-                    attempts.extend(state.attempts.get(&batch).cloned())
+                    state.held.take_if(|(held, _)| *held == batch);
+                    attempts.extend(state.attempts.get(&batch).cloned());
                 }
                 None => {}
             }
@@ -159,72 +188,94 @@ impl Invalidations {
         Ok((!attempts.is_empty()).then_some(Delivery(attempts)))
     }
 
-    /// Starts those of the batches that `choose` gives which are new.
+    /// Starts those of the batches that `choose` gives which are new. If it gives a time too, and
+    /// only one batch with room for more, that is held for so long.
     fn deliver(
         self: &Arc<Self>,
-        choose: impl FnOnce(&mut InvalidationQueue) -> Vec<BatchId>,
+        choose: impl FnOnce(&mut State) -> (Vec<BatchId>, Option<Duration>),
     ) -> Delivery {
         let mut state = self.state.lock();
-        let mut batches = choose(&mut state.queue);
+        let (mut batches, wait) = choose(&mut state);
         batches.dedup();
-        let mut new = Vec::new();
-        let attempts = batches.into_iter().map(|batch| {
+        let wait = wait.filter(|_| matches!(batches[..], [one] if state.queue.has_room(one)));
+        if wait.is_none() && !batches.is_empty() {
+            state.held = None;
+        }
+        let (mut attempts, mut new) = (Vec::new(), Vec::new());
+        for batch in batches {
+            let state = &mut *state;
             let attempt = state.attempts.entry(batch).or_insert_with(|| {
-                new.push(batch);
+                let hold = wait.map(|wait| {
+                    let (release, released) = oneshot::channel();
+                    state.held = Some((batch, release));
+                    (wait, released)
+                });
+                new.push((batch, hold));
                 Attempt::default()
             });
-            attempt.clone()
-        });
-        let delivery = Delivery(attempts.collect());
-        drop(state);
-        for batch in new {
-            let running = Running(self.clone(), batch, Err(Fault::Down));
-            self.client.spawn(running.run());
+            attempts.push(attempt.clone());
         }
-        delivery
+        drop(state);
+        for (batch, hold) in new {
+            let running = Running(self.clone(), batch, Err(Fault::Down));
+            self.client.spawn(running.run(hold));
+        }
+        Delivery(attempts)
     }
 
     async fn send_batch(&self, session: &Session, batch: BatchId) -> Result<(), Fault> {
         let changes = self.state.lock().queue.on_sending(batch);
-        let sent = changes.iter().map(|change| self.send_one(session, change));
-        let outcomes = join_all(sent).await;
+        // A key is delivered only when its cache's filter has it too.
+        let additions = changes.iter().map(async |change| match &change.target {
+            Target::Key(path) => filter::add(&self.client, session, Lane::Control, path).await,
+            _ => Ok(()),
+        });
+        let (added, published) = join(join_all(additions), self.publish(session, &changes)).await;
+
         let (mut state, now) = (self.state.lock(), self.client.now());
-        for (change, _) in changes
-            .into_iter()
-            .zip(&outcomes)
-            .filter(|(_, it)| it.is_ok())
-        {
-            state.queue.on_delivered(batch, change, now);
-            (self.client.counters.invalidations_sent).fetch_add(1, Relaxed);
+        if let Some(&subscribers) = published.iter().flatten().max() {
+            state.pace.on_answered(changes.len(), subscribers, now);
         }
-        outcomes.into_iter().collect()
-    }
-
-    /// A key is delivered only when its cache's filter has it too.
-    async fn send_one(&self, session: &Session, change: &Change) -> Result<(), Fault> {
-        let added = async {
-            match &change.target {
-                Target::Key(path) => filter::add(&self.client, session, Lane::Control, path).await,
-                _ => Ok(()),
+        let mut outcome = Ok(());
+        for ((change, published), added) in changes.into_iter().zip(published).zip(added) {
+            let delivered = published.and(added);
+            if delivered.is_ok() {
+                state.queue.on_delivered(batch, change, now);
+                (self.client.counters.invalidations_sent).fetch_add(1, Relaxed);
             }
-        };
-        let (added, invalidated) = join(added, self.invalidate(session, change)).await;
-        invalidated.and(added)
+            outcome = outcome.and(delivered);
+        }
+        outcome
     }
 
-    async fn invalidate(&self, session: &Session, change: &Change) -> Result<(), Fault> {
-        let (lane, target) = (Lane::Control, &change.target);
-        let Target::Key(path) = target else {
-            return self.announce(session, lane, target).await;
-        };
-        let entry = self.entry_tombstone(path, change.settling);
-        if session.connection(lane).is_cluster() {
-            // In the other order, the old entry could be read after the time that the version gives.
-            (session.run(lane, &INVALIDATE, self.command(None, &[entry]))).await?;
-            return self.announce(session, lane, target).await;
+    /// Makes the changes in Redis, and gives for each how many subscribers were told.
+    async fn publish(&self, session: &Session, changes: &[Change]) -> Vec<Result<usize, Fault>> {
+        let (client, lane) = (&*self.client, Lane::Control);
+        if !session.connection(lane).is_cluster() {
+            let mut invalidate = Invalidate::new(client);
+            for change in changes {
+                invalidate = invalidate.entry(change).announce(&change.target);
+            }
+            let is_run = self.state.lock().pace.is_fleet_large();
+            match invalidate.in_one_run(is_run).send(session, lane).await {
+                // That may be for one key's sake, which must not hold up the others.
+                Err(Fault::Denied(_) | Fault::Refused(_)) if changes.len() > 1 => {}
+                outcome => return vec![outcome; changes.len()],
+            }
         }
-        let command = self.command(Some(target), &[entry, self.version_tombstone(target)]);
-        session.run(lane, &INVALIDATE, command).await.map(drop)
+        // In a cluster a script has one key, and a node cannot count the others' subscribers.
+        let each = changes.iter().map(async |change| {
+            // In the other order, the old entry could be read after the time that the version gives.
+            if matches!(change.target, Target::Key(_)) {
+                Invalidate::new(client)
+                    .entry(change)
+                    .send(session, lane)
+                    .await?;
+            }
+            let invalidate = Invalidate::new(client).announce(&change.target);
+            invalidate.send(session, lane).await
+        });
+        join_all(each).await
     }
 
     /// Ends the target's version, and tells every process.
@@ -234,41 +285,8 @@ impl Invalidations {
         lane: Lane,
         target: &Target,
     ) -> Result<(), Fault> {
-        let command = self.command(Some(target), &[self.version_tombstone(target)]);
-        session.run(lane, &INVALIDATE, command).await.map(drop)
-    }
-
-    fn entry_tombstone(&self, path: &Path, settling: Duration) -> Tombstone {
-        let (client, now) = (&self.client, self.client.now());
-        let bytes = (!settling.is_zero()).then(|| {
-            let record = Record::tombstone(now, now + settling);
-            Envelope::unleased(&record.encode(client.env().random(), client.offset()))
-        });
-        Tombstone {
-            key: client.names.entry(path),
-            bytes: bytes.unwrap_or_default(),
-            lasts: settling,
-        }
-    }
-
-    fn version_tombstone(&self, target: &Target) -> Tombstone {
-        Tombstone {
-            key: self.client.names.version(target),
-            // The script writes it, with the server's own time.
-            bytes: b"version".to_vec(),
-            lasts: MAX_SETTLING,
-        }
-    }
-
-    fn command(&self, announced: Option<&Target>, tombstones: &[Tombstone]) -> Command {
-        let (client, now) = (&self.client, self.client.now());
-        let keys: Vec<_> = tombstones.iter().map(|it| it.key.as_str()).collect();
-        let message = announced.map(|it| Message::Invalidated(it.clone()).encode(&client.process));
-        let command = (INVALIDATE.on_all(&keys).arg(client.names.events()))
-            .bytes(message.unwrap_or_default());
-        tombstones.iter().fold(command, |command, it| {
-            (command.bytes(&*it.bytes)).arg(millis_until(now + it.lasts, now))
-        })
+        let invalidate = Invalidate::new(&self.client).announce(target);
+        invalidate.send(session, lane).await.map(drop)
     }
 
     async fn remove_spoilt_filters(&self) -> Result<(), Fault> {
@@ -284,19 +302,15 @@ impl Invalidations {
     }
 }
 
-/// What an invalidation leaves in a key. With no bytes, it deletes the key.
-struct Tombstone {
-    key: String,
-    bytes: Vec<u8>,
-    lasts: Duration,
-}
-
 /// A batch's attempt, and how it has gone. Dropping it ends the attempt, also if the link closes.
 struct Running(Arc<Invalidations>, BatchId, Result<(), Fault>);
 
 impl Running {
-    async fn run(mut self) {
+    async fn run(mut self, hold: Option<Hold>) {
         let (owner, batch) = (self.0.clone(), self.1);
+        if let Some((wait, released)) = hold {
+            drop(owner.client.within(wait, released).await);
+        }
         let send =
             move |session: Arc<Session>| async move { owner.send_batch(&session, batch).await };
         self.2 = (self.0.batches.call(BATCH_BYTES, self.0.client.now(), send)).await;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::client::State;
+use super::confirmations::Confirmations;
 use super::invalidations::Invalidations;
 use super::leases::Leases;
 use super::queue::{Calls, Kind};
@@ -23,6 +24,7 @@ const LAST_CONNECTION: Duration = Duration::from_secs(3);
 pub(crate) struct Link {
     pub(crate) client: Arc<Client>,
     pub(crate) reads: Arc<Reads>,
+    pub(crate) confirmations: Arc<Confirmations>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) invalidations: Arc<Invalidations>,
     /// For small commands that no read waits for.
@@ -47,8 +49,10 @@ impl Link {
             let control = Arc::new(Calls::start(&client, Lane::Control, Kind::Change));
             let transfers = Arc::new(Calls::start(&client, Lane::Large, Kind::Change));
             let invalidations = Invalidations::start(&client, &control);
+            let reads = Arc::new(Reads::start(&client, &invalidations));
             let link = Self {
-                reads: Arc::new(Reads::start(&client, &invalidations)),
+                confirmations: Confirmations::start(&client, &reads),
+                reads,
                 leases: Leases::start(&client, &invalidations, &control, &transfers),
                 invalidations,
                 control,

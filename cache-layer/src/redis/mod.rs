@@ -9,6 +9,7 @@
 //! | [`Client`] | the current session, and what is known of Redis |
 //! | `Supervisor` | connects, sends heartbeats, and starts again |
 //! | `Subscription` | listens, and proves that messages arrive |
+//! | `Confirmations` | has copies that are in use read together, before their deadlines |
 //! | `Reads` | reads entries with their versions |
 //! | `Leases` | takes, renews and frees leases, and stores under them |
 //! | `Invalidations` | delivers invalidations, and replays them to a new master |
@@ -18,11 +19,13 @@
 mod budget;
 mod client;
 mod command;
+mod confirmations;
 mod cursor;
 mod dependencies;
 mod fault;
 mod filter;
 mod handshake;
+mod invalidate;
 mod invalidations;
 mod leases;
 mod link;
@@ -41,6 +44,7 @@ mod wire;
 
 pub(crate) use self::budget::{Ledger, Master};
 pub(crate) use self::client::{Client, Event, Listener, Settings};
+pub(crate) use self::confirmations::Unconfirmed;
 pub(crate) use self::cursor::{MAX_POSITION, Positions, StoredCursor};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::filter::{StoredFilter, Upload, Uploaded};

@@ -11,10 +11,11 @@ use tokio::task::coop::{consume_budget, unconstrained};
 
 use super::client::HEARTBEAT;
 use super::command::{Command, Reply};
+use super::invalidations::Invalidations;
 use super::session::{Lane, Session};
 use super::wire::{Connection, Inbox, Masters, Pinger};
 use super::{Client, Event, Fault};
-use crate::format::message::{Message, Target, ends_key_versions, probe};
+use crate::format::message::{Message, Target, decode_run, ends_key_versions, probe};
 use crate::protocol::message_path::{Arrival, MessagePath};
 
 /// How long a probe may trail its reply, as on a cluster's bus.
@@ -33,7 +34,8 @@ pub(super) async fn subscribe(
     masters: &Masters,
     beside: Option<&Pinger>,
 ) -> Result<Granted<Subscriber>, Fault> {
-    let channels = [client.names.events(), inbox(client)];
+    // In this order, whoever is counted as reading runs is also counted as a subscriber.
+    let channels = [client.names.events(), inbox(client), client.names.runs()];
     let subscriber = match beside {
         Some(pinger) => pinger.subscribe_beside(&channels).await,
         None => masters.subscribe(&channels).await,
@@ -74,6 +76,7 @@ pub(super) struct Subscription<'a> {
     client: &'a Client,
     masters: &'a Masters,
     session: &'a Session,
+    invalidations: &'a Invalidations,
     probe: String,
     has_probe_arrived: AtomicBool,
     probe_arrived: Notify,
@@ -84,11 +87,17 @@ pub(super) struct Subscription<'a> {
 }
 
 impl<'a> Subscription<'a> {
-    pub(super) fn new(client: &'a Client, masters: &'a Masters, session: &'a Session) -> Self {
+    pub(super) fn new(
+        client: &'a Client,
+        masters: &'a Masters,
+        session: &'a Session,
+        invalidations: &'a Invalidations,
+    ) -> Self {
         Self {
             client,
             masters,
             session,
+            invalidations,
             probe: probe(&client.process),
             has_probe_arrived: AtomicBool::new(false),
             probe_arrived: Notify::new(),
@@ -154,24 +163,38 @@ impl<'a> Subscription<'a> {
     }
 
     fn on_message(&self, bytes: &[u8]) {
-        let client = self.client;
+        if let Some((sender, targets)) = decode_run(bytes) {
+            return self.on_invalidations(sender, targets);
+        }
         match Message::decode(bytes) {
-            // This process acted on its own invalidations when it made them.
-            Some((sender, Message::Invalidated(_))) if sender == client.process => {}
-            Some((sender, Message::Invalidated(target))) => {
-                (client.counters.invalidations_received).fetch_add(1, Relaxed);
-                if matches!(target, Target::Key(_)) && !ends_key_versions(sender) {
-                    client.emit(Event::VersionLeft(target.clone()));
-                }
-                client.emit(Event::Message(Message::Invalidated(target)));
-            }
-            Some((_, message)) => client.emit(Event::Message(message)),
+            Some((sender, Message::Invalidated(it))) => self.on_invalidations(sender, [Some(it)]),
+            Some((_, message)) => self.client.emit(Event::Message(message)),
             None if bytes == self.probe.as_bytes() => {
                 self.has_probe_arrived.store(true, Relaxed);
                 self.probe_arrived.notify_waiters();
             }
-            None => drop(client.ignored_messages.fetch_add(1, Relaxed)),
+            None => drop(self.client.ignored_messages.fetch_add(1, Relaxed)),
         }
+    }
+
+    fn on_invalidations(&self, sender: &str, targets: impl IntoIterator<Item = Option<Target>>) {
+        let client = self.client;
+        // This process acted on its own invalidations when it made them.
+        if sender == client.process {
+            return;
+        }
+        for target in targets {
+            let Some(target) = target else {
+                client.ignored_messages.fetch_add(1, Relaxed);
+                continue;
+            };
+            (client.counters.invalidations_received).fetch_add(1, Relaxed);
+            if matches!(target, Target::Key(_)) && !ends_key_versions(sender) {
+                client.emit(Event::VersionLeft(target.clone()));
+            }
+            client.emit(Event::Message(Message::Invalidated(target)));
+        }
+        self.invalidations.on_heard();
     }
 
     /// Pings and probes one subscriber, until another is ready to take its place.

@@ -127,7 +127,7 @@ impl Supervisor {
         client.set_state(State::Up(session.clone()));
         client.emit(Event::StateChanged);
 
-        let subscription = Subscription::new(client, masters, &session);
+        let subscription = Subscription::new(client, masters, &session, &self.invalidations);
         // The subscription comes last, since a flood of messages can use up the task's turn.
         let fault = tokio::select! {
             biased;

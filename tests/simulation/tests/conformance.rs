@@ -206,6 +206,7 @@ fn messages() {
         > SUBSCRIBE|news|sport
         >
         > SUBSCRIBE|news
+        PUBSUB|NUMSUB|news|other
         PUBLISH|news|first
         PUBLISH|other|unheard
         EVAL|return redis.call('PUBLISH', 'sport', ARGV[1])|0|second
@@ -262,10 +263,13 @@ fn the_librarys_scripts() {
         EVAL|@claim|1|k|b2|30000|steal||bb
         EVAL|@release|1|k|b2|events|inbox:|freed
         GET|k
-        EVAL|@invalidate|1|k|events|gone||0
+        EVAL|@invalidate|1|k|events|runs|run||0|gone|too
+        >
+        >
+        EVAL|@invalidate|1|k|events|inbox:bb|run||0|gone|too
         >
         EXISTS|k
-        EVAL|@invalidate|2|k|v|events||left|30000|version|60000
+        EVAL|@invalidate|2|k|v|events|runs||left|30000|version|60000
         GET|k
         GETRANGE|v|0|3
         DEL|v

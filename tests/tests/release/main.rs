@@ -11,4 +11,5 @@ mod format_2;
 mod outbox;
 mod response_options;
 mod responses;
+mod runs;
 mod values;

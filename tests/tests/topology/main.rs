@@ -9,6 +9,7 @@ mod messages;
 mod permissions;
 mod recovery;
 mod rotation;
+mod runs;
 mod sentinel;
 mod services;
 mod settling;

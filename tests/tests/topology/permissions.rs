@@ -89,5 +89,6 @@ fn the_line_lists_exactly_the_commands_in_the_source() {
         assert!(used.remove(command), "{command}");
     }
     let granted = LEAST_ACL.split(' ').filter_map(|it| it.strip_prefix('+'));
+    let granted = granted.filter_map(|it| it.split('|').next());
     assert_eq!(used, granted.map(str::to_owned).collect());
 }

@@ -12,7 +12,7 @@ use cache_layer_tests::{Gate, Redis, eventually, eventually_async, within};
 pub(crate) const LEAST_ACL: &str = "\
     resetchannels ~shop:* &shop:* +bitfield +del +eval +evalsha +get +getex +getrange +hdel \
     +hget +hgetall +hlen +hset +info +mget +persist +pexpire +pexpireat +ping +pttl +publish \
-    +select +set +setrange +strlen +subscribe +time";
+    +pubsub|numsub +select +set +setrange +strlen +subscribe +time";
 
 /// Longer than any wait of a test, so that no test passes because something ran out.
 const AGES: Duration = Duration::from_secs(300);

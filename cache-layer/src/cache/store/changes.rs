@@ -139,6 +139,10 @@ impl Listener for Inner {
                     link.on_roll_call();
                 }
             }
+            Event::Confirmed(path, extension) => {
+                let (named, id) = (self.named(path.cache()), path.id());
+                named.inspect(|named| named.for_each_typed(|typed| typed.extend(id, extension)));
+            }
             Event::VersionLeft(key) => self.end_version(key),
             // Meanwhile, what was built on the key may have been read back from Redis.
             Event::VersionEnded(key) => self.dependents.invalidate(&key),

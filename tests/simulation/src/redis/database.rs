@@ -75,6 +75,11 @@ impl Database {
                 self.published.push((channel.clone(), message.clone()));
                 Reply::count(self.listeners.get(channel).map_or(0, BTreeSet::len))
             }
+            ("PUBSUB", [subcommand, channels @ ..]) if upper(subcommand) == "NUMSUB" => {
+                let count = |channel| self.listeners.get(channel).copied().unwrap_or(0);
+                let pair = |it| [Reply::Bulk(Bytes::clone(it)), Reply::count(count(it))];
+                Reply::Array(channels.iter().flat_map(pair).collect())
+            }
             ("FLUSHALL", []) => {
                 self.keys.clear();
                 Reply::ok()

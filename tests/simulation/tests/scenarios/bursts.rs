@@ -57,7 +57,7 @@ fn a_storm_of_invalidations_all_succeed_and_hold_up_no_read() {
     // More than an outage may queue.
     const STORM: u64 = 11_000;
     simulate(1, async |world| {
-        let writer = world.process(Network::new(1, 20)).await;
+        let writer = world.process(Network::new(1, 15)).await;
         let (peer, db) = (world.process(Network::LAN).await, Db::new(10, millis(1)));
         read_gently(&peer, &db, 0..50).await;
         assert_eq!(db.loads(), 50);

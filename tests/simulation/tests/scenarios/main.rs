@@ -3,6 +3,7 @@
 mod audit;
 mod bursts;
 mod composition;
+mod confirmed_ahead;
 mod filter;
 mod fleet_switch;
 mod flow_control;
@@ -10,4 +11,5 @@ mod reaching;
 mod roll_call;
 mod shop;
 mod short_lives;
+mod thousand;
 mod unconfirmed;
