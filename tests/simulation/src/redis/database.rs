@@ -76,7 +76,7 @@ impl Database {
                 Reply::count(self.listeners.get(channel).map_or(0, BTreeSet::len))
             }
             ("PUBSUB", [subcommand, channels @ ..]) if upper(subcommand) == "NUMSUB" => {
-                let count = |channel| self.listeners.get(channel).copied().unwrap_or(0);
+                let count = |channel| self.listeners.get(channel).map_or(0, BTreeSet::len);
                 let pair = |it| [Reply::Bulk(Bytes::clone(it)), Reply::count(count(it))];
                 Reply::Array(channels.iter().flat_map(pair).collect())
             }
