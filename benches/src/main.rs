@@ -8,6 +8,7 @@ mod hit;
 mod hit_ratio;
 mod http;
 mod memory;
+mod miss;
 mod nested;
 mod outbox;
 mod overload;
@@ -51,6 +52,7 @@ struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Bench {
     Hit,
+    Miss,
     RedisHit,
     Nested,
     Values,
@@ -92,6 +94,7 @@ async fn main() -> Result<()> {
     for bench in Bench::value_variants().iter().filter(chosen) {
         match bench {
             Bench::Hit => hit::run(rounds).await,
+            Bench::Miss => miss::run(rounds).await?,
             Bench::RedisHit => redis_hit::run(rounds, &redis).await?,
             Bench::Nested => nested::run(rounds, &redis).await?,
             Bench::Values => values::run(rounds, &redis).await?,

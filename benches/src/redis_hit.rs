@@ -18,6 +18,8 @@ const TASKS: usize = 64;
 /// Each task has keys of its own, so no calls merge.
 const KEYS_EACH: usize = 500;
 
+const LONE_CALLS: u64 = 4000;
+
 static URL: OnceLock<String> = OnceLock::new();
 
 fn value(id: u64) -> String {
@@ -63,6 +65,22 @@ where
     (TASKS * KEYS_EACH) as f64 / seconds.await / 1000.0
 }
 
+/// Microseconds for each call of one task, which waits for one before it makes the next.
+async fn latency<F: Future + Send, C>(call: C) -> f64
+where
+    C: FnMut(u64) -> F + Clone + Send + 'static,
+{
+    let seconds = time_tasks(1, |_| {
+        let mut call = call.clone();
+        async move {
+            for id in 0..LONE_CALLS {
+                black_box(call(id).await);
+            }
+        }
+    });
+    seconds.await * 1e6 / LONE_CALLS as f64
+}
+
 pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
     URL.get_or_init(|| redis.url());
     let mut connection = redis::Client::open(redis.url())?
@@ -89,6 +107,15 @@ pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
         })
         .enter("cached on Redis", || {
             throughput(|id| async move { peer(id).await.expect("Redis is up") })
+        })
+        .run(rounds)
+        .await;
+
+    Contest::new("Redis hit, one caller: microseconds a call")
+        .enter("raw GET", || latency(raw.clone()))
+        .enter("cache-layer, no local tier", || latency(ours))
+        .enter("cached on Redis", || {
+            latency(|id| async move { peer(id).await.expect("Redis is up") })
         })
         .run(rounds)
         .await;

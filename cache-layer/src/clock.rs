@@ -64,8 +64,10 @@ impl Clock {
             Self::System => system::now(),
             Self::Tokio(start) => {
                 let now = tokio::time::Instant::now();
-                Time(0) + now.saturating_duration_since(start)
-                    - start.saturating_duration_since(now)
+                match now.checked_duration_since(start) {
+                    Some(elapsed) => Time(0) + elapsed,
+                    None => Time(0) - (start - now),
+                }
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{Inputs, Observer, Status, Store};
 use crate::key::KeyId;
@@ -34,7 +34,8 @@ pub(crate) struct Context {
 #[derive(Debug)]
 struct Loading {
     /// Waiting for one of these would never end.
-    keys: HashSet<KeyId>,
+    /// Sorted.
+    keys: SmallVec<[KeyId; 1]>,
     inputs: Inputs,
     outer: Option<Arc<Loading>>,
 }
@@ -81,13 +82,15 @@ impl Context {
 
     pub(crate) fn is_loading(&self, id: KeyId) -> bool {
         std::iter::successors(self.loading.as_deref(), |loading| loading.outer.as_deref())
-            .any(|loading| loading.keys.contains(&id))
+            .any(|loading| loading.keys.binary_search(&id).is_ok())
     }
 
     /// The context of a load of `keys`. Of the caller's mode, only a bypass reaches inside.
     pub(crate) fn for_load(&self, keys: impl IntoIterator<Item = KeyId>, inputs: Inputs) -> Self {
+        let mut keys = SmallVec::from_iter(keys);
+        keys.sort_unstable();
         let loading = Loading {
-            keys: keys.into_iter().collect(),
+            keys,
             inputs,
             outer: self.loading.clone(),
         };

@@ -5,6 +5,7 @@
 use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::{Notify, Semaphore};
 
@@ -44,7 +45,11 @@ pub(crate) struct Marks {
 
 struct Shared<V> {
     state: FlightState,
+    /// It is kept only if a member is there to take it.
     outcome: Option<Outcome<V>>,
+    is_answered: bool,
+    /// The answer was a value, found or loaded.
+    has_value: bool,
     /// The best copy that cannot simply be served.
     stale: Option<Arc<Entry<V>>>,
     leases: Vec<LeaseHandle>,
@@ -91,7 +96,7 @@ impl<V: Clone> Flight<V> {
         Self {
             tags,
             began,
-            members: AtomicUsize::new(0),
+            members: AtomicUsize::new(1),
             leadership: Semaphore::new(0),
             donors: Donors::default(),
             changed: Notify::new(),
@@ -100,6 +105,8 @@ impl<V: Clone> Flight<V> {
             shared: Mutex::new(Shared {
                 state: FlightState::new(now),
                 outcome: None,
+                is_answered: false,
+                has_value: false,
                 stale,
                 leases: Vec::new(),
             }),
@@ -112,6 +119,19 @@ impl<V: Clone> Flight<V> {
 
     pub(crate) fn outcome(&self) -> Option<Outcome<V>> {
         self.shared.lock().outcome.clone()
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.shared.lock().is_answered
+    }
+
+    pub(crate) fn has_value(&self) -> bool {
+        self.shared.lock().has_value
+    }
+
+    /// How many calls are in the flight besides the one that asks.
+    pub(crate) fn others(&self) -> usize {
+        self.members.load(SeqCst).saturating_sub(1)
     }
 
     /// The flight's copy. One that was closed early has none.
@@ -141,7 +161,9 @@ impl<V: Clone> Flight<V> {
             }
             None => {}
         }
-        self.load_began.notify_waiters();
+        if self.others() > 0 {
+            self.load_began.notify_waiters();
+        }
     }
 
     /// A load failed, and the waiters must find their own answers.
@@ -170,12 +192,24 @@ impl<V: Clone> Flight<V> {
         if phase != Phase::Finished {
             (shared.leases.drain(..)).for_each(|lease| lease.release(Release::Free));
         }
-        self.released.notify_waiters();
+        // Only a member finishes a flight, and that one is not waiting.
+        if phase != Phase::Finished || self.others() > 0 {
+            self.released.notify_waiters();
+        }
     }
 
-    /// The first outcome stands.
-    pub(super) fn finish(&self, outcome: &Outcome<V>) {
-        (self.shared.lock().outcome).get_or_insert_with(|| outcome.clone());
-        self.leadership.close();
+    /// Answers the members of a flight that has left the table. The first outcome stands.
+    pub(super) fn finish(&self, outcome: Outcome<V>) {
+        let mut shared = self.shared.lock();
+        if std::mem::replace(&mut shared.is_answered, true) {
+            return;
+        }
+        shared.has_value = matches!(outcome, Outcome::Found(_) | Outcome::Loaded(_));
+        // A leader that is alone then has the only reference, and need not clone the value.
+        if self.others() > 0 {
+            shared.outcome = Some(outcome);
+            drop(shared);
+            self.leadership.close();
+        }
     }
 }

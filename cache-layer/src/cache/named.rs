@@ -15,7 +15,7 @@ use crate::format::json_key::Example;
 use crate::format::message::Target;
 use crate::guard::{Guard, WeakGuard};
 use crate::key::{Key, KeyId, Path};
-use crate::redis::EntrySize;
+use crate::redis::{ClaimCredit, EntrySize};
 use crate::stats::{AtomicSwitch, Counters, Switch};
 
 /// The most absences that one process writes to Redis for one cache in one `null_ttl`.
@@ -30,6 +30,8 @@ const MAX_VERSIONS: usize = 32;
 const KEPT_VERSIONS: usize = 2;
 const IDLE: Duration = Duration::from_secs(60);
 
+/// Aligned, so that counting references does not disturb the other cores' reading of it.
+#[repr(align(128))]
 pub(crate) struct NamedCache {
     /// Escaped, as it stands in Redis keys.
     pub(crate) name: String,
@@ -41,6 +43,7 @@ pub(crate) struct NamedCache {
     pub(crate) filter: Arc<LocalFilter>,
     pub(crate) switch: Arc<AtomicSwitch>,
     pub(crate) entry_size: Arc<EntrySize>,
+    pub(crate) claim_credit: ClaimCredit,
     /// A load has been kept from the background for its key's sake, and that has been logged.
     pub(crate) has_stayed_inline: AtomicBool,
     /// A key has panicked in the background, so no other is tried there.
@@ -89,6 +92,7 @@ impl NamedCache {
             counters: Arc::new(Counters::new(clock)),
             switch: Arc::new(AtomicSwitch::new(switch)),
             entry_size: Arc::default(),
+            claim_credit: ClaimCredit::default(),
             has_stayed_inline: AtomicBool::new(false),
             needs_caller: AtomicBool::new(false),
             has_seen_odd_key: AtomicBool::new(false),

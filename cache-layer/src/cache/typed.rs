@@ -35,6 +35,8 @@ pub(crate) struct Spec<K, V> {
     pub(crate) is_audited: bool,
 }
 
+/// Aligned, so that counting references on a miss does not disturb what a hit reads.
+#[repr(align(128))]
 pub(crate) struct TypedCache<K, V> {
     pub(crate) tier: Tier<K, V>,
     pub(crate) clock: Clock,
@@ -142,6 +144,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> TypedCache<K, V> {
         if_open: IfOpen,
         tags: impl FnOnce() -> Tags,
     ) -> Option<(Arc<Flight<V>>, bool)> {
+        let now = self.clock.now();
         self.with_flights(|flights| {
             // A tag dies a moment before its flights are taken out.
             let open = flights.get(id).filter(|open| open.tags.are_live());
@@ -161,9 +164,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> TypedCache<K, V> {
                 self.writes.changes.fetch_add(1, SeqCst);
                 self.tier.mark_outdated(id);
             }
-            let flight = Flight::new(tags(), copy, self.marks(), self.clock.now());
-            let flight = Arc::new(flight);
-            flight.members.fetch_add(1, SeqCst);
+            let flight = Arc::new(Flight::new(tags(), copy, self.marks(), now));
             flights.insert(id, seen.fingerprint, flight.clone());
             Some((flight, true))
         })
@@ -187,7 +188,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> TypedCache<K, V> {
         &self,
         id: KeyId,
         flight: &Arc<Flight<V>>,
-        outcome: &Outcome<V>,
+        outcome: Outcome<V>,
         fill: Fill<K, V>,
     ) -> bool {
         let close = |flights: &mut Flights<V>| drop(flights.remove(id, Phase::Finished));

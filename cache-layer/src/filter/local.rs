@@ -20,6 +20,8 @@ const MAX_LATE: usize = 1 << 20;
 pub(crate) struct LocalFilter {
     pub(super) cache: String,
     state: RwLock<Copies>,
+    /// Most caches never have a filter, and their misses need not take the lock.
+    was_installed: AtomicBool,
     /// Held while this process uploads or fetches, so that neither undoes the other.
     pub(super) exchange: tokio::sync::Mutex<()>,
     /// Has the follower look at Redis again.
@@ -97,6 +99,7 @@ impl LocalFilter {
         Self {
             cache: cache.to_owned(),
             state: RwLock::default(),
+            was_installed: AtomicBool::new(false),
             exchange: tokio::sync::Mutex::default(),
             changed: Notify::new(),
             needs_follower: may_have_filter(cache).into(),
@@ -155,7 +158,7 @@ impl LocalFilter {
 
     /// The copy in force, if it lacks this key.
     pub(super) fn lacking(&self, probe: Probe) -> Option<Arc<FilterCopy>> {
-        let state = self.state.read();
+        let state = (self.was_installed.load(Relaxed)).then(|| self.state.read())?;
         let copy = &state.current.as_ref()?.copy;
         (!copy.bloom.contains(probe)).then(|| copy.clone())
     }
@@ -165,6 +168,7 @@ impl LocalFilter {
     }
 
     pub(super) fn install(&self, copy: Arc<FilterCopy>, built_at: Time) {
+        self.was_installed.store(true, Relaxed);
         self.state.write().current = Some(Current { copy, built_at });
     }
 

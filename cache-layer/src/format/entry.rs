@@ -185,8 +185,8 @@ impl Record {
         })
     }
 
-    fn decode(mut bytes: Vec<u8>, start: usize, offset: Offset) -> Option<Self> {
-        let mut rest = bytes.get(start + STAMP_LEN..)?;
+    fn decode(bytes: &[u8], offset: Offset) -> Option<Self> {
+        let mut rest = bytes.get(STAMP_LEN..)?;
         let mut header: Header = rmp_serde::from_read(&mut rest).ok()?;
         let (mut basis, mut dependencies) = (Basis::Sound, Some(Vec::new()));
         if header.versions.pop_if(|id| *id == HAS_INPUTS).is_some() {
@@ -199,13 +199,8 @@ impl Record {
         let content = match header.kind {
             0 => Content::Tombstone,
             1 => Content::Absent,
-            kind @ (2 | COMPRESSED) => {
-                bytes.drain(..bytes.len() - rest.len());
-                match kind {
-                    COMPRESSED => Content::Compressed(bytes),
-                    _ => Content::Value(bytes),
-                }
-            }
+            2 => Content::Value(rest.to_vec()),
+            COMPRESSED => Content::Compressed(rest.to_vec()),
             kind => Content::Wrapped((kind - 2).try_into().ok()?),
         };
         Some(Self {
@@ -270,7 +265,7 @@ impl Envelope {
     }
 
     /// `bytes` are the start or the whole of an entry of this `length`.
-    pub(crate) fn decode(bytes: Vec<u8>, length: usize, offset: Offset) -> Self {
+    pub(crate) fn decode(bytes: &[u8], length: usize, offset: Offset) -> Self {
         let unread = (bytes.len() < length).then_some(length);
         let line_end = bytes.iter().position(|&byte| byte == b'\n');
         let Some(line_end) = line_end.filter(|_| bytes.starts_with(MAGIC)) else {
@@ -279,16 +274,13 @@ impl Envelope {
                 ..Self::default()
             };
         };
-        let line = str::from_utf8(&bytes[..line_end]).unwrap_or_default();
-        let lease = line.split(' ').nth(1).map(str::to_owned);
-        let millis = line
-            .split(' ')
-            .nth(2)
-            .and_then(|ends| ends.parse::<i64>().ok());
+        let mut words = (bytes[..line_end].split(|&byte| byte == b' ').skip(1))
+            .map_while(|word| str::from_utf8(word).ok());
+        let lease = words.next().map(str::to_owned);
+        let millis = words.next().and_then(|ends| ends.parse::<i64>().ok());
         let lease_ends = millis.map(|millis| offset.to_local(Moment(millis.saturating_mul(1000))));
-        let start = line_end + 1;
-        let stamp = Stamp::of(&bytes[start..]);
-        let record = Record::decode(bytes, start, offset);
+        let rest = &bytes[line_end + 1..];
+        let (stamp, record) = (Stamp::of(rest), Record::decode(rest, offset));
         let record = record.filter(|record| record.dependencies.is_some() || unread.is_some());
         Self {
             lease,
@@ -360,15 +352,14 @@ mod tests {
         Envelope::unleased(&record.encode(7, Offset::default()))
     }
 
-    fn decode(bytes: Vec<u8>) -> Envelope {
-        let length = bytes.len();
-        Envelope::decode(bytes, length, Offset::default())
+    fn decode(bytes: &[u8]) -> Envelope {
+        Envelope::decode(bytes, bytes.len(), Offset::default())
     }
 
     proptest! {
         #[test]
         fn a_record_comes_back_as_it_was(record in record()) {
-            let envelope = decode(encode(&record));
+            let envelope = decode(&encode(&record));
             prop_assert_eq!((envelope.record, envelope.lease, envelope.is_junk), (Some(record), None, false));
         }
 
@@ -376,7 +367,7 @@ mod tests {
         fn a_later_format_is_junk(record in record(), format in b'2'..) {
             let mut bytes = encode(&record);
             bytes[2] = format;
-            let envelope = decode(bytes);
+            let envelope = decode(&bytes);
             prop_assert!(envelope.is_junk && envelope.record.is_none());
         }
 
@@ -386,7 +377,7 @@ mod tests {
             let mut bytes = encode(&record);
             let (at, value_at) = (at.index(bytes.len()), bytes.len() - value.len());
             bytes[at] ^= flip;
-            let (intact, damaged) = (decode(encode(&record)), decode(bytes.clone()));
+            let (intact, damaged) = (decode(&encode(&record)), decode(&bytes));
             if at < MAGIC.len() {
                 prop_assert!(damaged.is_junk && damaged.record.is_none());
             } else if (4..4 + STAMP_LEN).contains(&at) {
@@ -407,7 +398,7 @@ mod tests {
             let mut bytes = encode(&record);
             let length = bytes.len();
             bytes.truncate(5 + at.index(length - 5));
-            let (cut, head) = (decode(bytes.clone()), Envelope::decode(bytes, length, Offset::default()));
+            let (cut, head) = (decode(&bytes), Envelope::decode(&bytes, length, Offset::default()));
             prop_assert_eq!((cut.is_junk, cut.record, cut.unread), (true, None, None));
             let dependencies = head.record.and_then(|record| record.dependencies);
             prop_assert_eq!((head.is_junk, dependencies, head.unread), (false, None, Some(length)));

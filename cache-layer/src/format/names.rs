@@ -20,7 +20,11 @@ impl Names {
     }
 
     pub(crate) fn entry(&self, path: &Path) -> String {
-        [&self.namespace, ":", path.as_str()].concat()
+        self.entry_parts(path).concat()
+    }
+
+    pub(crate) fn entry_parts<'a>(&'a self, path: &'a Path) -> [&'a str; 3] {
+        [&self.namespace, ":", path.as_str()]
     }
 
     /// The key of the target's version.

@@ -30,7 +30,7 @@ pub trait Key: Serialize + Hash + Eq + Clone + Send + Sync + 'static {}
 impl<T: Serialize + Hash + Eq + Clone + Send + Sync + 'static> Key for T {}
 
 /// The first half of the SHA-256 of an entry's path, by which a message finds a typed key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct KeyId(pub(crate) [u64; 2]);
 
 impl KeyId {

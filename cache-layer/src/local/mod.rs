@@ -24,8 +24,8 @@ mod write;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
@@ -54,6 +54,9 @@ pub(crate) struct Tier<K, V> {
     generation: AtomicU64,
     /// Entries of earlier generations are gone; the others before the current one are unverified.
     cleared: AtomicU64,
+    /// Copies of the limits in `writes`, which every miss reads. They change under its lock.
+    max_entries: AtomicUsize,
+    max_bytes: AtomicUsize,
     /// Boxed to keep writes away from what a hit reads.
     writes: Box<Writes>,
     /// Declared after `table`, so that this is the reference that outlives the tier.
@@ -76,6 +79,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Tier<K, V> {
             hasher: RandomState::default(),
             generation: AtomicU64::new(1),
             cleared: AtomicU64::new(1),
+            max_entries: limits.entries.into(),
+            max_bytes: limits.bytes.into(),
             writes: Box::new(Writes {
                 queues: Mutex::new(Queues::new(limits)),
                 fills: AtomicU64::new(0),

@@ -174,12 +174,21 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Tier<K, V> {
         self.writes.queues.lock().size()
     }
 
+    /// If it is 0, the tier is empty.
+    pub(crate) fn capacity(&self) -> usize {
+        self.max_entries.load(SeqCst)
+    }
+
     pub(crate) fn set_capacity(&self, entries: usize) {
-        self.set_limits(|limits| Limits { entries, ..limits });
+        if entries != self.capacity() {
+            self.set_limits(|limits| Limits { entries, ..limits });
+        }
     }
 
     pub(crate) fn set_max_bytes(&self, bytes: usize) {
-        self.set_limits(|limits| Limits { bytes, ..limits });
+        if bytes != self.max_bytes.load(SeqCst) {
+            self.set_limits(|limits| Limits { bytes, ..limits });
+        }
     }
 
     fn set_limits(&self, change: impl FnOnce(Limits) -> Limits) {
@@ -188,6 +197,8 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Tier<K, V> {
         if queues.is_over_limit() {
             self.evict(&mut queues, &mut self.table.write());
         }
+        self.max_entries.store(queues.limits.entries, SeqCst);
+        self.max_bytes.store(queues.limits.bytes, SeqCst);
     }
 
     /// Makes every entry due for confirmation.

@@ -1,8 +1,10 @@
 //! One call of a cached function.
 
 use std::fmt;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
+
+use futures_util::FutureExt;
 
 use super::recheck::Recheck;
 use super::rules::Rules;
@@ -208,10 +210,7 @@ impl<K: Key, V: Local> Call<K, V> {
         );
         let conclude = function.concluder();
         let loader = Loader::once(function, |_| body).rechecked(recheck.0);
-        Box::pin(async move {
-            let reading = pin!(read([self.0].into(), loader));
-            conclude(reading.await)
-        })
+        Box::pin(read([self.0].into(), loader).map(conclude))
     }
 
     pub fn run_detached<R, E, T, F>(
@@ -238,10 +237,7 @@ impl<K: Key, V: Local> Call<K, V> {
         );
         let conclude = function.concluder();
         let loader = Loader::once(function, |_| body).rechecked(recheck.0);
-        Box::pin(async move {
-            let reading = pin!(read_detached([self.0].into(), loader));
-            conclude(reading.await)
-        })
+        Box::pin(read_detached([self.0].into(), loader).map(conclude))
     }
 }
 

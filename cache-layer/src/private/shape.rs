@@ -52,7 +52,8 @@ pub trait ReturnsAny<R> {
     #[inline]
     fn __cached_returns(&self) -> Returns<R, R, Infallible> {
         let hides_result = || {
-            type_name::<R>().split('<').next() == type_name::<Result<(), ()>>().split('<').next()
+            let result = type_name::<Result<(), ()>>().strip_suffix("(), ()>");
+            result.is_some_and(|result| type_name::<R>().starts_with(result))
         };
         Returns {
             split: Ok,

@@ -13,7 +13,7 @@ use super::execute::WINDOW;
 use super::load::{LeaseState, Load};
 use super::member::Role;
 use super::{Answer, List, Request, Ttl, Value, boxed};
-use crate::cache::{AnyCache, Fill, Limit, Outcome, Source};
+use crate::cache::{AnyCache, Fill, Flight, Limit, Outcome, Source};
 use crate::clock::Time;
 use crate::format::entry::{Basis, Content, Record};
 use crate::format::message::{Release, Target};
@@ -74,7 +74,26 @@ pub(super) fn commit_all<K: Key, V: Value>(
     })
 }
 
+/// [`commit_all`], for loads that have no dealings with Redis.
+pub(super) fn commit_locally<K: Key, V: Value>(
+    loads: List<Load<K, V>>,
+    found: List<(Option<V>, Ttl)>,
+    derivation: &Derivation,
+) -> List<Answer<V>> {
+    let commit = |(load, (value, ttl)): (Load<K, V>, _)| {
+        let entry = load.entry(value, ttl, derivation);
+        let now = entry.lifetime.loaded_at;
+        load.fill(entry, &Stored::Unknown(None), None, now)
+    };
+    loads.into_iter().zip(found).map(commit).collect()
+}
+
 impl<K: Key, V: Value> Load<K, V> {
+    /// Whether there is no lease to spend, and no replacement to announce.
+    pub(super) fn is_local(&self) -> bool {
+        !matches!(self.lease, LeaseState::Held(..)) && self.role() != Role::Replace
+    }
+
     /// Stores the value and answers the flight. The error is why other processes have not been
     /// told of a replacement yet.
     pub(super) async fn commit(
@@ -84,56 +103,9 @@ impl<K: Key, V: Value> Load<K, V> {
         derivation: &Derivation,
     ) -> (Answer<V>, Result<(), Fault>) {
         let (request, role) = (self.request.clone(), self.role());
-        let is_absence = value.is_none() || ttl == Ttl::Null;
-        request.loads().answered(request.id, self.cause, is_absence);
-        let invalidated_at = self.invalidated_at(derivation);
-        let lifetime = self.lifetime(value.as_ref(), ttl);
-        let mut entry = Entry::new(value, lifetime);
-        entry.restrict(self.settling(invalidated_at));
-        derivation.describe(&self, &mut entry);
-        let Some(flight) =
-            (self.member.as_ref().map(|it| it.flight.clone())).filter(|_| role != Role::Uncached)
-        else {
-            // It stores nothing, but what it finds gone must not stand in any more.
-            if ttl == Ttl::Null {
-                self.invalidate_copy(|copy| copy.lifetime.keep_until > copy.lifetime.fresh_until);
-            }
-            return (request.answer(Arc::new(entry), Source::Load), Ok(()));
-        };
-        entry.tags = flight.tags.with(derivation.dependencies());
+        let mut entry = self.entry(value, ttl, derivation);
         let mut unfinished = Unfinished((role == Role::Replace).then_some(&*request));
-
-        let mut size = None;
-        let stored = match std::mem::replace(&mut self.lease, LeaseState::Unasked) {
-            LeaseState::Held(..)
-                if role != Role::Replace && flight.state().phase() != Phase::Open =>
-            {
-                Stored::No
-            }
-            LeaseState::Held(lease, _) => {
-                let mut content = request.encode(&mut entry);
-                size = content.as_ref().and_then(Content::plain_len);
-                let mut write = request.write(role, &entry, content.is_some(), is_absence);
-                let mut fault = None;
-                if content.is_some() && derivation.dependencies().is_some() {
-                    match Box::pin(derivation.admit(&self, &mut entry, write)).await {
-                        Ok(None) => {}
-                        Ok(Some(instead)) => (content, write) = (None, instead),
-                        Err(error) => fault = Some(error),
-                    }
-                }
-                match fault {
-                    None => {
-                        let stored = (content, write, invalidated_at);
-                        boxed(|| request.store_in_redis(*lease, &mut entry, stored, derivation))
-                            .await
-                    }
-                    fault => Stored::Unknown(fault),
-                }
-            }
-            LeaseState::Unasked => Stored::Unknown(None),
-            LeaseState::Failed(fault) => Stored::Unknown(Some(fault)),
-        };
+        let (stored, size) = self.spend_lease(&mut entry, ttl, derivation).await;
         // Redis may still hold what was replaced. From here on this process will not read it.
         let delivery = match (&stored, request.store.link()) {
             (Stored::Unknown(_), Some(link)) if role == Role::Replace => {
@@ -141,19 +113,7 @@ impl<K: Key, V: Value> Load<K, V> {
             }
             _ => None,
         };
-
-        let entry = Arc::new(entry);
-        let is_kept = !matches!(stored, Stored::No) && request.now() < entry.lifetime.keep_until;
-        let fill = match is_kept {
-            true => request.insertion(&entry, self.generation, size),
-            false => Fill::Remove,
-        };
-        let has_filled =
-            (request.typed).finish(request.id, &flight, &Outcome::Loaded(entry.clone()), fill);
-        if role == Role::Replace {
-            request.drop_replaced(has_filled);
-            request.watch_replacement(has_filled && !matches!(stored, Stored::No), is_kept);
-        }
+        let answer = self.fill(entry, &stored, size, request.now());
         unfinished.0 = None;
 
         let announced = match (stored, delivery) {
@@ -162,11 +122,88 @@ impl<K: Key, V: Value> Load<K, V> {
             (_, Some(delivery)) => delivery.outcome().await,
             (_, None) => Ok(()),
         };
-        let answer = Answer {
-            is_kept: is_kept && has_filled,
-            ..request.answer(entry, Source::Load)
-        };
         (answer, announced)
+    }
+
+    /// The flight that the load is for, unless it stores nothing.
+    fn flight(&self) -> Option<&Arc<Flight<V>>> {
+        let member = self.member.as_ref()?;
+        (member.role != Role::Uncached).then_some(&member.flight)
+    }
+
+    /// Counts what was loaded, and makes an entry of it.
+    fn entry(&self, value: Option<V>, ttl: Ttl, derivation: &Derivation) -> Entry<V> {
+        let (request, now) = (&self.request, self.request.now());
+        let is_absence = value.is_none() || ttl == Ttl::Null;
+        (request.loads()).answered(request.id, self.cause, is_absence, now);
+        let lifetime = self.lifetime(value.as_ref(), ttl, now);
+        let mut entry = Entry::new(value, lifetime);
+        entry.restrict(self.settling(self.invalidated_at(derivation)));
+        derivation.describe(self, &mut entry);
+        match self.flight() {
+            Some(flight) => entry.tags = flight.tags.with(derivation.dependencies()),
+            // It stores nothing, but what it finds gone must not stand in any more.
+            None if ttl == Ttl::Null => {
+                self.invalidate_copy(|copy| copy.lifetime.keep_until > copy.lifetime.fresh_until);
+            }
+            None => {}
+        }
+        entry
+    }
+
+    /// Gives Redis the entry if the load has a lease. It also says how long the value's encoding is.
+    async fn spend_lease(
+        &mut self,
+        entry: &mut Entry<V>,
+        ttl: Ttl,
+        derivation: &Derivation,
+    ) -> (Stored, Option<usize>) {
+        let (role, invalidated_at) = (self.role(), self.invalidated_at(derivation));
+        let is_open = (self.flight()).is_some_and(|it| it.state().phase() == Phase::Open);
+        let lease = match std::mem::replace(&mut self.lease, LeaseState::Unasked) {
+            LeaseState::Held(lease, _) if is_open || role == Role::Replace => lease,
+            LeaseState::Held(..) => return (Stored::No, None),
+            LeaseState::Unasked => return (Stored::Unknown(None), None),
+            LeaseState::Failed(fault) => return (Stored::Unknown(Some(fault)), None),
+        };
+        let (request, is_absence) = (&self.request, entry.value.is_none() || ttl == Ttl::Null);
+        let mut content = request.encode(entry);
+        let size = content.as_ref().and_then(Content::plain_len);
+        let mut write = request.write(role, entry, content.is_some(), is_absence);
+        if content.is_some() && derivation.dependencies().is_some() {
+            match Box::pin(derivation.admit(self, entry, write)).await {
+                Ok(None) => {}
+                Ok(Some(instead)) => (content, write) = (None, instead),
+                Err(fault) => return (Stored::Unknown(Some(fault)), size),
+            }
+        }
+        let stored = (content, write, invalidated_at);
+        let storing = boxed(|| request.store_in_redis(*lease, entry, stored, derivation));
+        (storing.await, size)
+    }
+
+    /// Gives the entry to the local tier, unless it is fenced, and to the flight's waiters.
+    fn fill(&self, entry: Entry<V>, stored: &Stored, size: Option<usize>, now: Time) -> Answer<V> {
+        let (request, entry) = (&self.request, Arc::new(entry));
+        let Some(flight) = self.flight() else {
+            return request.answer_at(entry, Source::Load, now);
+        };
+        let is_fenced = matches!(stored, Stored::No);
+        let is_kept = !is_fenced && now < entry.lifetime.keep_until;
+        let fill = match is_kept {
+            true => request.insertion(&entry, self.generation, size),
+            false => Fill::Remove,
+        };
+        let outcome = Outcome::Loaded(entry.clone());
+        let has_filled = request.typed.finish(request.id, flight, outcome, fill);
+        if self.role() == Role::Replace {
+            request.drop_replaced(has_filled);
+            request.watch_replacement(has_filled && !is_fenced, is_kept);
+        }
+        Answer {
+            is_kept: is_kept && has_filled,
+            ..request.answer_at(entry, Source::Load, now)
+        }
     }
 
     /// When the entry was last invalidated, by key or otherwise, if the cache cares.
@@ -197,9 +234,9 @@ impl<K: Key, V: Value> Load<K, V> {
         }
     }
 
-    pub(super) fn lifetime(&self, value: Option<&V>, ttl: Ttl) -> Lifetime {
+    pub(super) fn lifetime(&self, value: Option<&V>, ttl: Ttl, now: Time) -> Lifetime {
         let request = &self.request;
-        let (now, policy) = (request.now(), request.policy_for(value));
+        let policy = request.policy_for(value);
         let fresh_until = match ttl {
             Ttl::Policy => now + policy.jittered_ttl(request.store.env().rng()),
             Ttl::Null => now + policy.absence_ttl(),

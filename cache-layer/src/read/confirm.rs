@@ -34,7 +34,7 @@ impl<K: Key, V: Value> Request<K, V> {
         };
         link.confirmations.push(Unconfirmed {
             path: self.path.clone(),
-            scopes: self.scopes(),
+            scopes: self.scopes().into_owned(),
             size: self.named.entry_size.clone(),
             epoch,
             extension: Extension {

@@ -170,7 +170,7 @@ impl<K: Key, V: Value> Request<K, V> {
     /// A call that declares no tags, as `Cache::get` does, has those of the entry.
     fn scopes_of(&self, entry: &Entry<V>) -> Arc<[Target]> {
         if entry.tags.are(&self.options.tags) {
-            return self.scopes();
+            return self.scopes().into_owned();
         }
         (self
             .named
@@ -191,7 +191,7 @@ impl<K: Key, V: Value> Request<K, V> {
         };
         Some(Box::new(Input {
             key: (self.as_target(), evidence(self.began_at - local_ttl)),
-            scopes: (self.scopes(), evidence(self.began_at)),
+            scopes: (self.scopes().into_owned(), evidence(self.began_at)),
             provenance: Provenance::default(),
             is_new: false,
             checked_at: Time::LONG_AGO,

@@ -50,8 +50,9 @@ impl Derivation {
         }
         let (mut until, mut trusted_until) = (None, None);
         if let Some((dependencies, link)) = read.dependencies.as_ref().zip(request.store.link()) {
+            let now = request.now();
             let ends = (loads.iter().zip(found))
-                .map(|(load, (value, ttl))| load.lifetime(value.as_ref(), *ttl).keep_until);
+                .map(|(load, (value, ttl))| load.lifetime(value.as_ref(), *ttl, now).keep_until);
             until = (ends.max()).map(|end| end + request.options.policy.jitter.0);
             let heard_since = link.client.heard_since();
             let evidence = dependencies.all.iter().map(|(_, evidence)| evidence);

@@ -188,46 +188,52 @@ impl<K: Key, V: Value> Batch<K, V> {
     /// resolve → guard → origin → commit, until no key is open
     ///
     /// Nested calls each have this on the stack, so all but the load itself is in other functions.
-    async fn execute<O, L, E, G>(
+    #[expect(
+        clippy::manual_async_fn,
+        reason = "an `async fn` holds its arguments twice"
+    )]
+    fn execute<O, L, E, G>(
         mut self,
         mut loaders: Option<Loader<O, L>>,
         detach: Option<Detach<K, V, O, L>>,
         load: LoadFn<K, V, O, L, G>,
-    ) -> Result<Answers<V>, ReadError<E>>
+    ) -> impl Future<Output = Result<Answers<V>, ReadError<E>>>
     where
         G: Future<Output = Loaded<V, E>>,
     {
-        // A single key has no load of its own to put first, so it may wait from the start.
-        let mut may_wait = self.open.len() == 1;
-        loop {
-            let resolved = pin!(self.resolve(may_wait)).await;
-            if let Err(error) = resolved {
-                return self.fail(error.widen());
-            }
-            // A wait has ended in a load. Other keys may have come free for the same one.
-            if may_wait && !self.open.is_empty() {
-                may_wait = false;
-                continue;
-            }
-            if !self.reloads.is_empty() {
-                boxed(|| self.reload(&mut loaders, detach)).await;
-            }
-            // A load's state is large, and a call that finds its answer should not hold it.
-            if let Some(loading) = self.start_load(&mut loaders, load) {
-                match loading.await {
-                    Ok(answers) => self.answers.extend(answers),
-                    Err(error) => return self.fail(error),
+        async move {
+            // A single key has no load of its own to put first, so it may wait from the start.
+            let mut may_wait = self.open.len() == 1;
+            loop {
+                let resolved = pin!(self.resolve(may_wait)).await;
+                if let Err(error) = resolved {
+                    return self.fail(error.widen());
                 }
+                // A wait has ended in a load. Other keys may have come free for the same one.
+                if may_wait && !self.open.is_empty() {
+                    may_wait = false;
+                    continue;
+                }
+                if !self.reloads.is_empty() {
+                    boxed(|| self.reload(&mut loaders, detach)).await;
+                }
+                // A load's state is large, and a call that finds its answer should not hold it.
+                if let Some(loading) = self.start_load(&mut loaders, load) {
+                    match loading.await {
+                        Ok(answers) => self.answers.extend(answers),
+                        Err(error) => return self.fail(error),
+                    }
+                }
+                if self.open.is_empty() {
+                    break;
+                }
+                may_wait = true;
             }
-            if self.open.is_empty() {
-                break;
+            if !self.sampled.is_empty() {
+                boxed(|| self.audit(loaders, detach, load)).await;
             }
-            may_wait = true;
+            self.finish()
         }
-        if !self.sampled.is_empty() {
-            boxed(|| self.audit(loaders, detach, load)).await;
-        }
-        self.finish()
     }
 
     /// Takes the open keys as far as they go. If it may wait, it stops at the first that needs a

@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, Either};
 use tracing::Instrument;
 
 use super::audit::{self, Sample};
-use super::commit::commit_all;
+use super::commit::{commit_all, commit_locally};
 use super::derivation::Derivation;
 use super::exit::Exit;
 use super::member::{Member, Role};
@@ -59,7 +59,11 @@ type Committing<V> = BoxFuture<'static, List<Answer<V>>>;
 
 /// Loads and commits all of `loads`, which is not empty. It fails unless every key gets a value,
 /// if only a stale one.
-pub(super) async fn load<K, V, O, L, F>(
+#[expect(
+    clippy::manual_async_fn,
+    reason = "an `async fn` holds its arguments twice"
+)]
+pub(super) fn load<K, V, O, L, F>(
     mut loads: List<Load<K, V>>,
     Loader {
         origin,
@@ -68,7 +72,7 @@ pub(super) async fn load<K, V, O, L, F>(
         ..
     }: Loader<O, L>,
     need: Need,
-) -> Loaded<V, O::Error>
+) -> impl Future<Output = Loaded<V, O::Error>>
 where
     K: Key,
     V: Value,
@@ -76,25 +80,27 @@ where
     L: FnOnce(Wanted<V>) -> F,
     F: Future<Output = O::Output>,
 {
-    if let Some(answers) = loads[0].old_copy_as_answer() {
-        return Ok(answers);
-    }
-    let (context, mut permit) = (context_of(&loads, need), None);
-    // The output may not be `Send`, so it is out of scope before the next `await`.
-    let committing = {
-        let output = pin!(call_origin(&loads, (need, &context), &mut permit, call)).await;
-        match settle(
-            &mut loads,
-            (&origin, &recheck),
-            (need, &context),
-            output,
-            &mut permit,
-        ) {
-            Continue(committing) => committing,
-            Break(loaded) => return loaded,
+    async move {
+        if let Some(answers) = loads[0].old_copy_as_answer() {
+            return Ok(answers);
         }
-    };
-    Ok(committing.await)
+        let (context, mut permit) = (context_of(&loads, need), None);
+        // The output may not be `Send`, so it is out of scope before the next `await`.
+        let committing = {
+            let output = pin!(call_origin(&loads, (need, &context), &mut permit, call)).await;
+            match settle(
+                &mut loads,
+                (&origin, &recheck),
+                (need, &context),
+                output,
+                &mut permit,
+            ) {
+                Continue(committing) => committing,
+                Break(loaded) => return loaded,
+            }
+        };
+        Ok(committing.await)
+    }
 }
 
 /// Judges the origin's output, and either ends the loads or begins their commit.
@@ -132,7 +138,10 @@ fn settle<K: Key, V: Value, O: Origin<V>>(
     match verdict {
         Verdict::Keep(found) => {
             let derivation = Derivation::new(read, &loads, &found);
-            Continue(commit_all(loads, found, derivation))
+            match loads.iter().all(Load::is_local) {
+                true => Break(Ok(commit_locally(loads, found, &derivation))),
+                false => Continue(commit_all(loads, found, derivation)),
+            }
         }
         Verdict::Error(error, failure) => {
             Break(fail(loads, (origin, need), error, &failure, &read))
@@ -340,7 +349,7 @@ impl<K: Key, V: Value> Load<K, V> {
         let member = self.lenient().filter(|_| is_excused);
         let stale = member.and_then(|member| member.stale(Counter::StaleOnError));
         if failure.shared.is_some() {
-            self.end(&Outcome::Failed(
+            self.end(Outcome::Failed(
                 failure.clone(),
                 read.clone(),
                 self.began_at,
@@ -360,7 +369,7 @@ impl<K: Key, V: Value> Load<K, V> {
         self.request.count(Counter::Refused);
         let stale = (self.lenient()).and_then(|member| member.stale(Counter::StaleOnRefusal));
         if let Some(guard) = &self.request.options.guard {
-            self.end(&Outcome::Refused(rejected.clone(), guard.clone()));
+            self.end(Outcome::Refused(rejected.clone(), guard.clone()));
         }
         stale
     }
@@ -368,7 +377,7 @@ impl<K: Key, V: Value> Load<K, V> {
     /// The origin's answer is no longer one to keep, so the old copy must not stand in for it.
     fn supersede(&self) {
         self.invalidate_copy(|_| true);
-        self.end(&Outcome::Private);
+        self.end(Outcome::Private);
     }
 
     /// Invalidates the key if it has such a copy, which a load beside this one may have stored.
@@ -383,7 +392,7 @@ impl<K: Key, V: Value> Load<K, V> {
         }
     }
 
-    fn end(&self, outcome: &Outcome<V>) {
+    fn end(&self, outcome: Outcome<V>) {
         if let Some(leader) = self.release() {
             (self.request.typed).finish(self.request.id, &leader.flight, outcome, Fill::Leave);
         }
@@ -428,7 +437,7 @@ impl<'a, K: Key, V: Value> Account<'a, K, V> {
     fn open(loads: &'a [Load<K, V>]) -> Self {
         let request = &loads[0].request;
         let began_at = request.now();
-        request.count(Counter::Load);
+        request.typed.counters.count_at(Counter::Load, began_at);
         request.named.counters.origin.began(began_at);
         Self {
             loads,
@@ -452,6 +461,7 @@ impl<'a, K: Key, V: Value> Account<'a, K, V> {
 
 impl<K: Key, V: Value> Drop for Account<'_, K, V> {
     fn drop(&mut self) {
+        let now = self.loads[0].request.now();
         for Load {
             request,
             member,
@@ -460,7 +470,7 @@ impl<K: Key, V: Value> Drop for Account<'_, K, V> {
         } in self.loads.iter().filter(|load| load.cause != Cause::Audit)
         {
             let waiters = member.as_ref().map_or(0, Member::others);
-            (request.loads()).loaded(request.id, &request.path, *cause, waiters);
+            (request.loads()).loaded(request.id, &request.path, *cause, waiters, now);
         }
         let request = &self.loads[0].request;
         let ending = match *self.has_returned.get_mut() {
@@ -470,7 +480,6 @@ impl<K: Key, V: Value> Drop for Account<'_, K, V> {
             false if self.loads[0].cause == Cause::Audit => Ending::Returned,
             false => Ending::Abandoned,
         };
-        let now = request.now();
         let took = now.since(self.began_at);
         request.named.counters.origin.ended(now, took, ending);
         #[cfg(feature = "metrics")]

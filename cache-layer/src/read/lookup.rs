@@ -78,16 +78,17 @@ impl<K: Key, V: Value> Request<K, V> {
         let is_due = self.freshness_if_confirmed(&entry, now) == Freshness::Due;
         let is_stale = is_due && now >= entry.lifetime.fresh_until;
         let source = if is_stale { Source::Stale } else { source };
-        self.count(match source {
+        let counter = match source {
             Source::Local => Counter::LocalHit,
             Source::Redis => Counter::RedisHit,
             Source::Stale => Counter::StaleWhileRevalidate,
             _ => Counter::Merged,
-        });
+        };
+        self.typed.counters.count_at(counter, now);
         let may_reload = is_due && self.typed.tier.may_reload(self.id, now);
         // The copy at hand may have been replaced or invalidated since it was read.
         let reload = may_reload.then(|| self.begin_reload(&self.typed.look_up(&self.key)));
-        Resolution::Answer(self.answer(entry, source), reload.flatten())
+        Resolution::Answer(self.answer_at(entry, source, now), reload.flatten())
     }
 
     fn may_serve(&self, copy: &Entry<V>) -> bool {

@@ -71,7 +71,7 @@ impl<K: Key, V: Value> Member<K, V> {
 
     /// How many other calls are in the flight.
     pub(super) fn others(&self) -> usize {
-        self.flight.members.load(SeqCst).saturating_sub(1)
+        self.flight.others()
     }
 
     /// The best copy there is, if it is at least this good for this call right now.
@@ -237,19 +237,17 @@ impl<K: Key, V: Value> Member<K, V> {
 impl<K: Key, V: Value> Drop for Member<K, V> {
     fn drop(&mut self) {
         let (request, flight) = (&self.request, &self.flight);
+        if self.is_leader && self.role == Role::Revalidate && !flight.has_value() {
+            request.typed.tier.back_off(request.id, request.now());
+        }
+        // Nobody leads or joins a flight that has been answered.
+        if flight.is_answered() {
+            return;
+        }
         if self.is_leader {
-            let has_value = || {
-                matches!(
-                    flight.outcome(),
-                    Some(Outcome::Found(_) | Outcome::Loaded(_))
-                )
-            };
-            if self.role == Role::Revalidate && !has_value() {
-                request.typed.tier.back_off(request.id, request.now());
-            }
             flight.leadership.add_permits(1);
         }
-        if flight.members.fetch_sub(1, SeqCst) == 1 && flight.state().phase() != Phase::Finished {
+        if flight.members.fetch_sub(1, SeqCst) == 1 {
             let is_empty = || flight.members.load(SeqCst) == 0;
             (request.typed).close(request.id, flight, Phase::Abandoned, is_empty);
         }

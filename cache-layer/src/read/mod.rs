@@ -6,7 +6,8 @@
 //! |---|---|
 //! | look in the local tier and the filter, then join the key's flight | `lookup` |
 //! | wait for the flight's outcome, or to become its leader | `member` |
-//! | read Redis, then take the lease or wait for its holder | `remote` |
+//! | read Redis | `remote` |
+//! | take the lease, or wait for its holder | `lease` |
 //! | before a load goes to the background, see that its key is the same there | `recheck` |
 //! | pass the guard and call the origin | `load` |
 //! | leave a slow load to the background | `exit` |
@@ -30,6 +31,7 @@ mod execute;
 mod exit;
 mod failures;
 mod get;
+mod lease;
 mod load;
 mod lookup;
 mod member;

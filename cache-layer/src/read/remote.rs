@@ -1,13 +1,14 @@
-//! A leader's dealings with Redis: it finds the entry, gets the lease, or waits for the process
-//! that has it. Whatever goes wrong with Redis, the call loads without a lease.
+//! A leader reads Redis, until it has found the entry or has the [lease](super::lease) to load it.
+//! Whatever goes wrong with Redis, the call loads without a lease.
 
+use std::mem::take;
 use std::num::NonZeroU64;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::dependencies::Check;
 use super::execute::{Next, Resolution, Step};
+use super::lease::Miss;
 use super::load::{LeaseState, Load};
 use super::member::{Member, Role};
 use super::{Answer, Request, Value, boxed};
@@ -19,14 +20,11 @@ use crate::format::message::Target;
 use crate::format::version::Version;
 use crate::key::Key;
 use crate::local::{Entry, Generation};
-use crate::protocol::flight::{Phase, Setback, Wait};
+use crate::protocol::flight::{Phase, Wait};
 use crate::protocol::freshness::Freshness;
-use crate::protocol::lease::{Contention, LeaseWait, Remains};
-use crate::redis::{Claim, Fault, Link, Query, Reading};
+use crate::protocol::lease::LeaseWait;
+use crate::redis::{Fault, Link, Query, Reading};
 use crate::stats::Counter;
-
-/// A new version is made to last at most this long at first. A store extends it as needed.
-const FIRST_VERSION_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// An entry that Redis holds, whose dependencies have yet to be checked.
 struct Decoded<V> {
@@ -37,7 +35,7 @@ struct Decoded<V> {
 }
 
 /// How a leader's dealings end.
-enum Remote<V> {
+pub(super) enum Remote<V> {
     /// And whether it is the write that this process had a copy of.
     Found(Arc<Entry<V>>, bool),
     Stale(Answer<V>),
@@ -72,7 +70,7 @@ impl<K: Key, V: Value> Member<K, V> {
     }
 
     /// A replacement goes ahead regardless, and lets Redis say whether it may be stored.
-    fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         self.role != Role::Replace && self.flight.state().phase() != Phase::Open
     }
 
@@ -83,7 +81,7 @@ impl<K: Key, V: Value> Member<K, V> {
         wait: &Wait,
     ) -> Result<Remote<V>, Fault> {
         let (request, scopes) = (&*self.request, self.request.scopes());
-        let (mut lease, timeout) = (LeaseWait::default(), link.client.settings.timeout);
+        let (mut lease, mut is_first_read) = (LeaseWait::default(), true);
         loop {
             let released = self.flight.released.notified();
             // The read would wait too, and then go ahead though the flight had closed meanwhile.
@@ -102,12 +100,22 @@ impl<K: Key, V: Value> Member<K, V> {
                 has_copy: copy.is_some(),
                 began_at: request.began_at,
             };
-            let mut reading = link.reads.read(query).await?;
+            let is_cold = take(&mut is_first_read)
+                && self.role == Role::Fill
+                && (copy.as_ref()).is_none_or(|it| it.lifetime.keep_until <= asked_at);
+            let (mut reading, early) = match is_cold && request.named.claim_credit.take() {
+                true => boxed(|| self.read_and_claim(link, query, wait)).await?,
+                false => (link.reads.read(query).await?, None),
+            };
             if let Some(length) = reading.envelope.unread
                 && self.needs_value(&reading, copy.as_deref())
             {
                 reading = Box::pin(link.reads.fetch(query, length)).await?;
             }
+            if is_cold && reading.envelope.record.is_none() {
+                request.named.claim_credit.on_miss();
+            }
+
             let others = self.others();
             let mut entry = self.decode(&reading, copy.as_deref(), codec, asked_at);
             let mut is_traced = false;
@@ -119,86 +127,22 @@ impl<K: Key, V: Value> Member<K, V> {
             }
             if let Some(found) = self.consider(entry, &reading, generation, is_traced) {
                 if lease.is_waiting() && self.role == Role::Fill {
-                    request
-                        .loads()
-                        .waited(request.id, &request.path, others + 1);
+                    (request.loads()).waited(request.id, &request.path, others + 1);
                 }
                 let is_same = copy.is_some_and(|copy| is_same_write(&copy, &reading));
                 return Ok(Remote::Found(found, is_same));
             }
-            if self.is_closed() {
-                return Ok(Remote::Closed);
-            }
 
-            let remains = self.remains(&reading, asked_at);
-            if lease.is_too_late(reading.envelope.lease(), remains, request.now()) {
-                return Err(Fault::Busy);
+            let miss = Miss {
+                query,
+                reading: &reading,
+                asked_at,
+                early,
+            };
+            let acquiring = boxed(|| self.acquire_lease(link, miss, (&mut lease, wait), released));
+            if let Some(end) = acquiring.await? {
+                return Ok(end);
             }
-            let contention = self.contention(wait);
-            if lease.on_miss(reading.envelope.lease(), contention, request.now()) {
-                let life = request
-                    .options
-                    .policy
-                    .longest_life()
-                    .min(FIRST_VERSION_LIFE);
-                match (link
-                    .leases
-                    .claim(query, &reading, contention, request.now() + life))
-                .await?
-                {
-                    Claim::Won(_) if self.is_closed() => return Ok(Remote::Closed),
-                    Claim::Won(lease) => {
-                        let record = reading.envelope.record;
-                        let invalidated_at = record.map_or(Time::LONG_AGO, |it| it.invalidated_at);
-                        return Ok(Remote::Load(LeaseState::Held(
-                            Box::new(lease),
-                            invalidated_at,
-                        )));
-                    }
-                    Claim::Held { token, left } => lease.on_held(token, left, request.now()),
-                    Claim::Changed if lease.on_changed(timeout, request.now()) => continue,
-                    Claim::Changed => return Err(Fault::Busy),
-                }
-            }
-            if !wait.is_allowed {
-                return Ok(Remote::Blocked);
-            }
-
-            let now = request.now();
-            let soft_deadline = self
-                .copy(Freshness::Fallback)
-                .map_or(Time::NEVER, |_| wait.soft_deadline);
-            let next_read = lease.next_read(link.client.subscription().is_some(), now);
-            let pause = next_read.min(soft_deadline).since(now);
-            drop(Box::pin(link.client.within(pause, released)).await);
-            if request.now() >= soft_deadline
-                && let Some(answer) = self.stale(Counter::StaleOnTimeout)
-            {
-                return Ok(Remote::Stale(answer));
-            }
-        }
-    }
-
-    fn remains(&self, reading: &Reading, asked_at: Time) -> Remains {
-        let (policy, now) = (&self.request.options.policy, self.request.now());
-        let record = self.request.valid_record(reading);
-        // An absence that is not kept at all ends its lease as fruitless.
-        let lives = [policy.ttl.0, policy.absence_ttl()];
-        Remains {
-            stamp: reading.envelope.stamp.number(),
-            has_expired: record.is_some_and(|it| it.lifetime.fresh_until <= now),
-            is_slow: (lives.iter()).any(|life| !life.is_zero() && *life <= now.since(asked_at)),
-        }
-    }
-
-    fn contention(&self, wait: &Wait) -> Contention {
-        // If the last value could not be shared, another process's is unlikely to be.
-        let is_shareable = self.flight.stale().is_none_or(|copy| !copy.is_unshared);
-        let waits = wait.merges && self.request.options.policy.lock && is_shareable;
-        match self.role {
-            Role::Replace => Contention::Steal,
-            _ if waits && self.flight.state().setback() == Setback::None => Contention::Wait,
-            _ => Contention::Join,
         }
     }
 
@@ -284,7 +228,7 @@ impl<K: Key, V: Value> Member<K, V> {
         ) {
             (Role::Fill, Freshness::Fresh | Freshness::Due)
             | (Role::Revalidate, Freshness::Fresh) => {
-                typed.finish(id, flight, &Outcome::Found(entry.clone()), insertion());
+                typed.finish(id, flight, Outcome::Found(entry.clone()), insertion());
                 return Some(entry);
             }
             // Inserting it again would forget how often its reload has failed.

@@ -1,6 +1,7 @@
 //! One call's key and options, and what they make of a copy.
 
 use std::any::TypeId;
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,7 +84,8 @@ impl<V> ReadOptions<V> {
 }
 
 pub(crate) struct Request<K, V> {
-    pub(super) store: Store,
+    /// The default store is borrowed, which spares the threads a count that they all write.
+    pub(super) store: Cow<'static, Store>,
     pub(super) named: Arc<NamedCache>,
     pub(super) typed: Arc<TypedCache<K, V>>,
     pub(super) context: Context,
@@ -111,7 +113,7 @@ impl<K: Key, V: Value> Request<K, V> {
         options: ReadOptions<V>,
     ) -> Arc<Self> {
         let request = Self::within(Context::current(), cache, (key, place), options);
-        request.count(Counter::Read);
+        (request.typed.counters).count_at(Counter::Read, request.began_at);
         request.loads().read(request.id, &request.path);
         request.become_input();
         request
@@ -124,7 +126,7 @@ impl<K: Key, V: Value> Request<K, V> {
         (key, place): (K, usize),
         mut options: ReadOptions<V>,
     ) -> Arc<Self> {
-        let store = Store::of(&context);
+        let store = (context.store.clone()).map_or(Cow::Borrowed(Store::global()), Cow::Owned);
         let (named, typed) = cache.bind(&store, options.version);
         if let Some(capacity) = options.capacity {
             typed.tier.set_capacity(capacity);
@@ -212,12 +214,12 @@ impl<K: Key, V: Value> Request<K, V> {
     }
 
     /// Everything other than its key by which the entry can be invalidated.
-    pub(super) fn scopes(&self) -> Arc<[Target]> {
+    pub(super) fn scopes(&self) -> Cow<'_, Arc<[Target]>> {
         if self.options.tags.is_empty() {
-            return self.named.scopes.clone();
+            return Cow::Borrowed(&self.named.scopes);
         }
         let tags = (self.options.tags.iter()).map(|tag| Target::Tag(tag.text.clone()));
-        self.named.scopes.iter().cloned().chain(tags).collect()
+        Cow::Owned(self.named.scopes.iter().cloned().chain(tags).collect())
     }
 
     pub(super) fn invalidation(&self) -> Change {
@@ -303,6 +305,9 @@ impl<K: Key, V: Value> Request<K, V> {
         generation: Generation,
         size: Option<usize>,
     ) -> Fill<K, V> {
+        if self.typed.tier.capacity() == 0 {
+            return Fill::Leave;
+        }
         let weight = entry
             .value
             .as_ref()
@@ -332,6 +337,10 @@ impl<K: Key, V: Value> Request<K, V> {
     }
 
     pub(super) fn answer(&self, entry: Arc<Entry<V>>, source: Source) -> Answer<V> {
+        self.answer_at(entry, source, self.now())
+    }
+
+    pub(super) fn answer_at(&self, entry: Arc<Entry<V>>, source: Source, now: Time) -> Answer<V> {
         if entry.value.is_none() {
             self.count(Counter::Absent);
         }
@@ -340,7 +349,7 @@ impl<K: Key, V: Value> Request<K, V> {
             Basis::Stale => Source::Stale,
             _ => source,
         };
-        let age = self.now().since(entry.lifetime.loaded_at);
+        let age = now.since(entry.lifetime.loaded_at);
         Answer {
             key: self.place,
             status: Status { source, age },

@@ -1,15 +1,21 @@
 //! Commands and replies, apart from the client that carries them.
 
 use std::fmt::Display;
+use std::io::Write;
 use std::sync::OnceLock;
 
+use smallvec::SmallVec;
+
 use crate::clock::Time;
+
+/// Most arguments are short, and so need no allocation.
+pub(crate) type Arg = SmallVec<[u8; 64]>;
 
 /// A command whose arguments are all data: nothing is ever spliced into a script or a line.
 #[derive(Clone, Debug)]
 pub(crate) struct Command {
     pub(super) name: &'static str,
-    pub(super) args: Vec<Vec<u8>>,
+    pub(super) args: Vec<Arg>,
     /// Sends a command that names no key to the node that holds this one.
     pub(super) near: Option<String>,
 }
@@ -23,18 +29,27 @@ impl Command {
         }
     }
 
-    pub(super) fn arg(self, text: impl Display) -> Self {
-        self.bytes(text.to_string())
+    /// Begins the arguments with `keys`.
+    pub(super) fn keys(self, keys: Vec<Arg>) -> Self {
+        Self { args: keys, ..self }
+    }
+
+    pub(super) fn arg(mut self, text: impl Display) -> Self {
+        let mut arg = Arg::new();
+        // Neither the buffer nor any of the library's `Display`s fails.
+        write!(arg, "{text}").unwrap_or_default();
+        self.args.push(arg);
+        self
     }
 
     pub(super) fn bytes(mut self, bytes: impl Into<Vec<u8>>) -> Self {
-        self.args.push(bytes.into());
+        self.args.push(Arg::from_vec(bytes.into()));
         self
     }
 
     /// The bytes in its arguments.
     pub(super) fn len(&self) -> usize {
-        self.args.iter().map(Vec::len).sum()
+        self.args.iter().map(Arg::len).sum()
     }
 
     pub(super) fn near(mut self, key: &str) -> Self {
@@ -48,7 +63,7 @@ impl Command {
         let place = if self.name.starts_with("EVAL") { 2 } else { 0 };
         match &self.near {
             Some(key) => key.as_bytes(),
-            None => self.args.get(place).map_or(&[], Vec::as_slice),
+            None => self.args.get(place).map_or(&[], Arg::as_slice),
         }
     }
 }

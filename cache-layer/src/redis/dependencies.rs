@@ -44,7 +44,7 @@ impl Link {
 
             let offset = client.offset();
             let skew = CLUSTER_SKEW * connection.is_cluster().into();
-            let versions = versions.iter().map(|version| {
+            let versions = versions.iter().map(|(version, _)| {
                 let invalidated_at = match version.invalidated_by {
                     Time::LONG_AGO => Time::LONG_AGO,
                     time => time + skew,

@@ -60,6 +60,11 @@ impl Fault {
         matches!(self, Self::Broken(_) | Self::Unready(_))
     }
 
+    /// Whether the next session may be there in a moment, and do what this one could not.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.is_closed() || *self == Self::Moved
+    }
+
     /// Whether the session cannot go on.
     pub(super) fn is_fatal(&self) -> bool {
         self.is_closed()

@@ -49,7 +49,7 @@ pub(crate) use self::cursor::{MAX_POSITION, Positions, StoredCursor};
 pub(crate) use self::fault::Fault;
 pub(crate) use self::filter::{StoredFilter, Upload, Uploaded};
 pub(crate) use self::invalidations::Delivery;
-pub(crate) use self::leases::{Claim, Lease, LeaseHandle, Write};
+pub(crate) use self::leases::{Claim, ClaimCredit, Lease, LeaseHandle, Write};
 pub(crate) use self::link::Link;
 pub(crate) use self::reads::{EntrySize, Query, Reading};
 pub(crate) use self::roster::Report;

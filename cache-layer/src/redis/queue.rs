@@ -69,6 +69,7 @@ impl<I: Send + 'static, O: Send + 'static> Queue<I, O> {
             kind,
             flow: Flow::new(limits, client.settings.timeout),
             in_flight: Slab::new(),
+            expiry: Time::NEVER,
         };
         let (jobs, arrivals) = mpsc::unbounded_channel();
         client.spawn(sender.run(arrivals, run));
@@ -172,6 +173,8 @@ struct Sender<I, O> {
     kind: Kind,
     flow: Flow<Job<I, O>>,
     in_flight: Slab<Batch<O>>,
+    /// No job's wait ends before this.
+    expiry: Time,
 }
 
 struct Batch<O> {
@@ -187,10 +190,16 @@ impl<I, O> Sender<I, O> {
         run: impl Fn(Arc<Session>, Vec<I>) -> F,
     ) {
         let (client, timeout) = (self.client.clone(), self.client.settings.timeout);
-        let (mut running, mut arrived) = (FuturesUnordered::new(), Vec::new());
+        let mut running = FuturesUnordered::new();
         let (mut timer, mut timer_at) = (pin!(client.sleep(timeout)), Time::NEVER);
-        let mut expiry = Time::NEVER;
         loop {
+            // Callers can keep this fed, so it takes only those that are there already.
+            for _ in 0..arrivals.len() {
+                arrivals
+                    .try_recv()
+                    .into_iter()
+                    .for_each(|it| self.admit(it));
+            }
             if !self.flow.is_empty() {
                 // A backlog may be older than a timeout, but Redis has been answering until now.
                 match client.await_session().await {
@@ -204,7 +213,8 @@ impl<I, O> Sender<I, O> {
                 }
             }
             // The timer is only ever moved earlier, so a busy queue seldom touches it.
-            let due = expiry.min(self.flow.gathers_until().unwrap_or(Time::NEVER));
+            let gathers_until = self.flow.gathers_until();
+            let due = self.expiry.min(gathers_until.unwrap_or(Time::NEVER));
             if due < timer_at {
                 timer.set(client.sleep(due.since(client.now())));
                 timer_at = due;
@@ -214,25 +224,26 @@ impl<I, O> Sender<I, O> {
                 Some((key, outputs)) = running.next() => self.answer(key, outputs),
                 () = &mut timer, if timer_at != Time::NEVER => {
                     timer_at = Time::NEVER;
-                    if expiry <= client.now() {
+                    if self.expiry <= client.now() {
                         // If this thread was held up, bytes may be waiting in the socket.
                         tokio::task::yield_now().await;
-                        expiry = self.expire();
+                        self.expiry = self.expire();
                     }
                 }
-                count = arrivals.recv_many(&mut arrived, 1024) => {
-                    if count == 0 {
-                        return;
-                    }
-                    for (job, ticket) in arrived.drain(..) {
-                        expiry = expiry.min(ticket.queued_at + timeout);
-                        if let Err((_, answer)) = self.flow.push(job, ticket) {
-                            client.count(&Fault::Busy);
-                            drop(answer.send(Err(Fault::Busy)));
-                        }
-                    }
-                }
+                // While jobs gather, one more is no reason to wake this thread.
+                arrival = arrivals.recv(), if gathers_until.is_none() => match arrival {
+                    Some(arrival) => self.admit(arrival),
+                    None => return,
+                },
             }
+        }
+    }
+
+    fn admit(&mut self, (job, ticket): (Job<I, O>, Ticket)) {
+        self.expiry = (self.expiry).min(ticket.queued_at + self.client.settings.timeout);
+        if let Err((_, answer)) = self.flow.push(job, ticket) {
+            self.client.count(&Fault::Busy);
+            drop(answer.send(Err(Fault::Busy)));
         }
     }
 

@@ -5,19 +5,21 @@
 //! confirms a copy, or says which lane the value should take.
 
 use std::num::NonZeroU32;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
-use super::command::Reply;
+use super::command::{Arg, Reply};
 use super::invalidations::Invalidations;
 use super::queue::{COMMAND_BYTES, Kind, MAX_SMALL, Queue};
 use super::session::{Lane, Session};
 use super::{Client, Fault};
 use crate::clock::Time;
-use crate::format::entry::{Envelope, HEAD};
+use crate::format::entry::{Envelope, HEAD, UNTAGGED};
 use crate::format::epoch::Epoch;
 use crate::format::message::Target;
 use crate::format::offset::Offset;
@@ -58,7 +60,7 @@ pub(crate) struct Query<'a> {
 #[derive(Debug)]
 pub(crate) struct Reading {
     pub(crate) envelope: Envelope,
-    pub(crate) versions: Arc<[Version]>,
+    pub(crate) versions: SmallVec<[Version; UNTAGGED]>,
     /// Read with the entry if the call has a copy, and else at the last heartbeat.
     pub(crate) epoch: Option<NonZeroU32>,
     /// Whether every invalidation that the server takes is sure to be heard here.
@@ -69,13 +71,13 @@ pub(crate) struct Reading {
 pub(crate) struct Reads {
     client: Arc<Client>,
     invalidations: Arc<Invalidations>,
-    small: Queue<Read, Raw>,
-    large: Queue<Read, Raw>,
+    small: Queue<Read, Share>,
+    large: Queue<Read, Share>,
 }
 
 #[derive(Debug)]
 struct Read {
-    key: String,
+    key: Arg,
     scopes: Arc<[Target]>,
     part: Part,
     checks_epoch: bool,
@@ -90,17 +92,30 @@ enum Part {
     Whole(usize),
 }
 
-/// A [`Reading`] whose entry is left for the caller to decode, since all share the link's thread.
+/// What Redis answered to the reads of one command.
+///
+/// It is in one piece because memory that one thread allocates is dear for another to free. The
+/// entries are left for their callers to decode, since all share the link's thread.
 #[derive(Debug)]
-struct Raw {
-    /// The entry or its head, and the length of the whole.
-    entry: Option<(Vec<u8>, usize)>,
+struct Replies {
+    entries: Vec<u8>,
+    versions: Vec<Version>,
     offset: Offset,
-    versions: Arc<[Version]>,
     epoch: Option<NonZeroU32>,
     hears_all: bool,
     master: u64,
 }
+
+/// One read's part of some [`Replies`].
+#[derive(Debug)]
+struct Share {
+    replies: Arc<Replies>,
+    entry: Found<Range<usize>>,
+    versions: Range<usize>,
+}
+
+/// An entry or its head, and the length of the whole.
+type Found<Bytes> = Option<(Bytes, usize)>;
 
 impl Reads {
     pub(super) fn start(client: &Arc<Client>, invalidations: &Arc<Invalidations>) -> Self {
@@ -159,8 +174,8 @@ impl Reads {
     }
 
     /// Reads only the versions of the query's scopes.
-    pub(crate) async fn versions(&self, query: Query<'_>) -> Result<Arc<[Version]>, Fault> {
-        Ok(self.send(query, Part::Nothing).await?.versions)
+    pub(crate) async fn versions(&self, query: Query<'_>) -> Result<Vec<Version>, Fault> {
+        Ok(self.send(query, Part::Nothing).await?.versions.into_vec())
     }
 
     async fn send(&self, query: Query<'_>, part: Part) -> Result<Reading, Fault> {
@@ -176,11 +191,15 @@ impl Reads {
             &self.small
         };
         let mut may_repeat = true;
-        let raw = loop {
+        let share = loop {
             let master = client.master();
             self.await_invalidations(query.path, query.scopes).await?;
+            let mut key = Arg::new();
+            for part in client.names.entry_parts(query.path) {
+                key.extend_from_slice(part.as_bytes());
+            }
             let read = Read {
-                key: client.names.entry(query.path),
+                key,
                 scopes: query.scopes.clone(),
                 part,
                 checks_epoch: query.has_copy,
@@ -189,24 +208,24 @@ impl Reads {
                 .push(read, bytes + COMMAND_BYTES, query.began_at)
                 .await
             {
-                Ok(raw) if raw.master == master => break raw,
+                Ok(share) if share.replies.master == master => break share,
                 Ok(_) => Fault::Moved,
                 Err(fault) => fault,
             };
-            // The next session may be there in a moment, and have the entry.
-            if !(fault.is_closed() || fault == Fault::Moved) || !std::mem::take(&mut may_repeat) {
+            if !fault.is_passing() || !std::mem::take(&mut may_repeat) {
                 return Err(fault);
             }
         };
-        let envelope = raw.entry.map(|(bytes, length)| {
+        let replies = &*share.replies;
+        let envelope = share.entry.map(|(range, length)| {
             query.size.observe(length);
-            Envelope::decode(bytes, length, raw.offset)
+            Envelope::decode(&replies.entries[range], length, replies.offset)
         });
         Ok(Reading {
             envelope: envelope.unwrap_or_default(),
-            versions: raw.versions,
-            epoch: raw.epoch,
-            hears_all: raw.hears_all,
+            versions: SmallVec::from_slice(&replies.versions[share.versions]),
+            epoch: replies.epoch,
+            hears_all: replies.hears_all,
         })
     }
 }
@@ -216,7 +235,7 @@ async fn read_together(
     session: Arc<Session>,
     lane: Lane,
     mut reads: Vec<Read>,
-) -> Result<Vec<Raw>, Fault> {
+) -> Result<Vec<Share>, Fault> {
     let (mut heads, mut keys) = (Vec::new(), Vec::with_capacity(reads.len() + 3));
     for read in &mut reads {
         let list = match read.part {
@@ -232,13 +251,13 @@ async fn read_together(
     let mut places = HashMap::default();
     for scope in runs.iter().flat_map(|scopes| scopes.iter()) {
         places.entry(scope).or_insert_with(|| {
-            keys.push(client.names.version(scope));
+            keys.push(client.names.version(scope).into_bytes().into());
             keys.len() - 1
         });
     }
     let epoch_place = keys.len();
     if reads.iter().any(|read| read.checks_epoch) {
-        keys.push(client.names.epoch());
+        keys.push(client.names.epoch().into_bytes().into());
     }
 
     let connection = session.connection(lane);
@@ -249,34 +268,56 @@ async fn read_together(
         None => client.epoch(),
     };
     let version = |scope| Version::decode(replies.get(places[scope])?.text()?, offset);
-    let versions = runs.iter().map(|scopes| {
-        let versions = scopes
-            .iter()
-            .map(|it| version(it).unwrap_or(Version::MISSING));
-        versions.collect::<Arc<[_]>>()
-    });
-    let versions: Vec<_> = versions.collect();
+    let scopes = runs.iter().flat_map(|scopes| scopes.iter());
+    let versions = (scopes.map(|it| version(it).unwrap_or(Version::MISSING))).collect();
 
-    let hears_all = session.subscription().is_some() && !connection.is_cluster();
     let (mut heads, mut wholes) = (heads.into_iter(), replies.into_iter());
-    let mut raws = Vec::with_capacity(reads.len());
-    let runs = reads.chunk_by(|one, other| Arc::ptr_eq(&one.scopes, &other.scopes));
-    for (run, versions) in runs.zip(versions) {
-        raws.extend(run.iter().map(|read| Raw {
-            entry: match read.part {
-                Part::Nothing => None,
-                Part::Head => heads.next().flatten(),
-                Part::Whole(_) => (wholes.next().and_then(Reply::into_bytes)).map(|bytes| {
-                    let length = bytes.len();
-                    (bytes, length)
-                }),
-            },
-            offset,
+    let found = reads.iter().map(|read| match read.part {
+        Part::Nothing => None,
+        Part::Head => heads.next().flatten(),
+        Part::Whole(_) => (wholes.next().and_then(Reply::into_bytes)).map(|bytes| {
+            let length = bytes.len();
+            (bytes, length)
+        }),
+    });
+    let (entries, ranges) = concatenate(found.collect());
+    let replies = Arc::new(Replies {
+        entries,
+        versions,
+        offset,
+        epoch,
+        hears_all: session.subscription().is_some() && !connection.is_cluster(),
+        master: session.master,
+    });
+
+    let (mut shares, mut ranges) = (Vec::with_capacity(reads.len()), ranges.into_iter());
+    let mut versions = 0..0;
+    for run in reads.chunk_by(|one, other| Arc::ptr_eq(&one.scopes, &other.scopes)) {
+        versions = versions.end..versions.end + run[0].scopes.len();
+        shares.extend(ranges.by_ref().take(run.len()).map(|entry| Share {
+            replies: replies.clone(),
+            entry,
             versions: versions.clone(),
-            epoch,
-            hears_all,
-            master: session.master,
         }));
     }
-    Ok(raws)
+    Ok(shares)
+}
+
+/// Puts a range of one buffer in the place of each entry's bytes.
+fn concatenate(entries: Vec<Found<Vec<u8>>>) -> (Vec<u8>, Vec<Found<Range<usize>>>) {
+    let total: usize = entries.iter().flatten().map(|(bytes, _)| bytes.len()).sum();
+    let mut all = Vec::new();
+    let mut append = |(mut bytes, length): (Vec<u8>, usize)| {
+        let start = all.len();
+        if start == 0 {
+            // A large entry comes alone, and so is not copied.
+            bytes.reserve_exact(total - bytes.len());
+            all = bytes;
+        } else {
+            all.append(&mut bytes);
+        }
+        (start..all.len(), length)
+    };
+    let ranges = entries.into_iter().map(|it| it.map(&mut append)).collect();
+    (all, ranges)
 }

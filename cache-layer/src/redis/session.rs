@@ -110,7 +110,7 @@ impl Session {
             }
         }
         command.name = "EVAL";
-        command.args[0] = script.source.into();
+        command.args[0] = script.source.as_bytes().into();
         self.send(lane, &command).await
     }
 

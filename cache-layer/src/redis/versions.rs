@@ -11,6 +11,7 @@ use super::command::{Command, Script, millis_until};
 use super::session::{Lane, Session};
 use super::{Client, Fault};
 use crate::clock::Time;
+use crate::format::entry::UNTAGGED;
 use crate::format::message::Target;
 use crate::format::version::{MAX_SETTLING, Version};
 
@@ -19,10 +20,13 @@ static VERSION: Script = Script::new(include_str!("lua/version.lua"));
 
 /// The versions being created, so that the loads of a cold start send one command between them.
 #[derive(Debug, Default)]
-pub(super) struct Creations(Mutex<HashMap<Target, Weak<OnceCell<Version>>>>);
+pub(super) struct Creations(Mutex<HashMap<Target, Weak<Creation>>>);
+
+/// The version, and whether there was none before.
+type Creation = OnceCell<(Version, bool)>;
 
 impl Creations {
-    fn join(&self, scope: &Target) -> Arc<OnceCell<Version>> {
+    fn join(&self, scope: &Target) -> Arc<Creation> {
         let mut creations = self.0.lock();
         if let Some(creation) = creations.get(scope).and_then(Weak::upgrade) {
             return creation;
@@ -43,18 +47,38 @@ impl Creations {
 #[derive(Debug)]
 pub(super) struct Versions {
     scopes: Arc<[Target]>,
-    versions: Arc<[Version]>,
+    versions: Box<[Version]>,
     /// The places of the tags that were created for this load, and that nothing needs yet.
     new_tags: Vec<usize>,
+    /// If they have not been read yet, only the tags are taken to be missing.
+    is_read: bool,
 }
 
 impl Versions {
-    pub(super) fn new(scopes: Arc<[Target]>, versions: Arc<[Version]>) -> Self {
+    pub(super) fn new(scopes: Arc<[Target]>, versions: Box<[Version]>) -> Self {
         Self {
             scopes,
             versions,
             new_tags: Vec::new(),
+            is_read: true,
         }
+    }
+
+    /// For a claim that goes with the read. A new key often has new tags, and seldom a new cache.
+    pub(super) fn unread(scopes: Arc<[Target]>) -> Self {
+        let versions = scopes.iter().map(|_| Version::MISSING).collect();
+        Self {
+            is_read: false,
+            ..Self::new(scopes, versions)
+        }
+    }
+
+    /// Takes those that it lacks from what was `read`, and says whether it has all now.
+    pub(super) fn merge(&mut self, read: &[Version]) -> bool {
+        self.is_read = true;
+        let pairs = self.versions.iter_mut().zip(read);
+        (pairs.filter(|(own, _)| own.id().is_none())).for_each(|(own, read)| *own = *read);
+        self.versions.iter().all(|version| version.id().is_some())
     }
 
     pub(super) fn all(&self) -> &[Version] {
@@ -70,7 +94,7 @@ impl Versions {
     ) -> Result<(), Fault> {
         let mut creations = Vec::new();
         for (place, scope) in self.scopes.iter().enumerate() {
-            if self.versions[place].id().is_none() {
+            if self.versions[place].id().is_none() && (self.is_read || place >= UNTAGGED) {
                 creations.push(async move {
                     let creation = session.creations.join(scope);
                     let created =
@@ -79,9 +103,11 @@ impl Versions {
                 });
             }
         }
-        for (place, version) in try_join_all(creations).await? {
-            Arc::make_mut(&mut self.versions)[place] = version;
-            (self.new_tags).extend(matches!(self.scopes[place], Target::Tag(_)).then_some(place));
+        for (place, (version, is_new)) in try_join_all(creations).await? {
+            self.versions[place] = version;
+            if is_new && matches!(self.scopes[place], Target::Tag(_)) {
+                self.new_tags.push(place);
+            }
         }
         Ok(())
     }
@@ -127,7 +153,7 @@ async fn create(
     session: &Session,
     scope: &Target,
     until: Time,
-) -> Result<Version, Fault> {
+) -> Result<(Version, bool), Fault> {
     // Callers choose tags, so a new one outlasts only its load until a store extends it.
     let until = match scope {
         Target::Tag(_) => until.min(client.now() + client.settings.max_load_time / 2),
@@ -136,17 +162,19 @@ async fn create(
     acquire(client, session, scope, until).await
 }
 
-/// The target's version, which is created or extended so that it lasts beyond `until`.
+/// The target's version, which is created or extended so that it lasts beyond `until`, and whether
+/// it was created.
 pub(super) async fn acquire(
     client: &Client,
     session: &Session,
     target: &Target,
     until: Time,
-) -> Result<Version, Fault> {
-    let id = format!("{:x}", client.env().rng().u64(1..));
-    let reply = (session.run(Lane::Small, &VERSION, command(client, target, &id, until))).await?;
+) -> Result<(Version, bool), Fault> {
+    let id = client.env().rng().u64(1..);
+    let command = command(client, target, &format!("{id:x}"), until);
+    let reply = session.run(Lane::Small, &VERSION, command).await?;
     let version = (reply.text()).and_then(|text| Version::decode(text, client.offset()));
-    (version.filter(|version| version.id().is_some())).ok_or(Fault::Malformed)
+    (version.and_then(|version| Some((version, version.id()? == id)))).ok_or(Fault::Malformed)
 }
 
 fn command(client: &Client, scope: &Target, new: &str, until: Time) -> Command {

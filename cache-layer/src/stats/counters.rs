@@ -145,7 +145,7 @@ impl Own {
         if !self.is_slice_over(now)
             && let Some(mut past) = self.past.try_lock()
         {
-            *past.slices.at(now).hot.note(fingerprint, 1) += 1;
+            *past.slices.at(now).hot.note(fingerprint, 1, |it| *it = 0) += 1;
             let hits = self.counts[Counter::QuickHit as usize].load(Relaxed);
             self.next_sample.store(hits + past.gap(), Relaxed);
         }
@@ -222,7 +222,12 @@ impl Counters {
     }
 
     pub(crate) fn count(&self, counter: Counter) {
-        self.own(self.clock.soon()).add(counter);
+        self.count_at(counter, self.clock.soon());
+    }
+
+    /// [`Counters::count`], for a caller that has just read the clock.
+    pub(crate) fn count_at(&self, counter: Counter, now: Time) {
+        self.own(now).add(counter);
     }
 
     /// Counts `counter`, and says whether it is the first of its kind: the one to log.

@@ -63,6 +63,16 @@ pub(crate) struct KeyLoads {
     last: Option<Time>,
 }
 
+impl KeyLoads {
+    /// Begins the count of another key. Most loads do that, so it keeps its buffer.
+    fn reset(&mut self, path: &Path) {
+        let mut text = std::mem::take(&mut self.path);
+        path.as_str().clone_into(&mut text);
+        *self = Self::default();
+        self.path = text;
+    }
+}
+
 /// The loads that gave an answer in one second, other than those asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Second {
@@ -103,10 +113,8 @@ struct Recent {
 impl Recent {
     fn key(&mut self, now: Time, id: KeyId, path: &Path, waiters: usize) -> &mut KeyLoads {
         let waiters = u32::try_from(waiters).unwrap_or(u32::MAX);
-        let key = self.keys.at(now).note(id.0[0], waiters.saturating_add(1));
-        if key.path.is_empty() {
-            path.as_str().clone_into(&mut key.path);
-        }
+        let weight = waiters.saturating_add(1);
+        let key = self.keys.at(now).note(id.0[0], weight, |it| it.reset(path));
         key.crowds += u64::from(waiters >= CROWD);
         key.waiters += u64::from(waiters);
         key
@@ -126,15 +134,14 @@ impl LoadStats {
     pub(crate) fn read(&self, id: KeyId, path: &Path) {
         if crate::env::entropy().is_multiple_of(SAMPLING) {
             let mut recent = self.recent.lock();
-            let (text, calls) = recent.reads.at(self.clock.soon()).note(id.0[0], 1);
-            path.as_str().clone_into(text);
+            let reset = |it: &mut _| *it = (path.as_str().to_owned(), 0);
+            let (_, calls) = recent.reads.at(self.clock.soon()).note(id.0[0], 1, reset);
             *calls += SAMPLING;
         }
     }
 
     /// A load has ended, in whatever way, with this many other callers waiting for it.
-    pub(crate) fn loaded(&self, id: KeyId, path: &Path, cause: Cause, waiters: usize) {
-        let now = self.clock.soon();
+    pub(crate) fn loaded(&self, id: KeyId, path: &Path, cause: Cause, waiters: usize, now: Time) {
         let mut recent = self.recent.lock();
         let key = recent.key(now, id, path, waiters);
         let is_soon = (key.last.replace(now)).is_some_and(|last| now < last + REPEAT_WITHIN);
@@ -155,11 +162,10 @@ impl LoadStats {
 
     /// A load gave a value or an absence. Failures are left out, because their retries would
     /// make a few keys look like many.
-    pub(crate) fn answered(&self, id: KeyId, cause: Cause, is_absent: bool) {
+    pub(crate) fn answered(&self, id: KeyId, cause: Cause, is_absent: bool, now: Time) {
         if cause == Cause::Asked {
             return;
         }
-        let now = self.clock.soon();
         let recent = &mut *self.recent.lock();
         if is_absent && let Some(key) = recent.keys.at(now).get_mut(id.0[0]) {
             key.absent += 1;

@@ -3,44 +3,47 @@
 /// A key with more than this fraction of the stream's weight is never lost.
 const SLOTS: usize = 32;
 
-/// What is known of a key dates from when it last gained its slot, so it never overstates.
+/// What is known of a key dates from when it last gained its slot, so it never overstates. The
+/// keys and ranks are apart from the rest, so that a search reads few cache lines.
 #[derive(Debug, Default)]
-pub(super) struct Top<T>([Slot<T>; SLOTS]);
-
-#[derive(Debug, Default)]
-struct Slot<T> {
-    key: u64,
-    /// Includes the rank of the key that was displaced. Zero is a vacancy.
-    rank: u32,
-    known: T,
+pub(super) struct Top<T> {
+    keys: [u64; SLOTS],
+    /// The weight of the key and of those that had its slot before. It is 0 in a free slot.
+    ranks: [u32; SLOTS],
+    known: [T; SLOTS],
 }
 
-impl<T: Default> Top<T> {
-    /// Adds `weight`, which is not zero, to the key. A new key displaces the lightest.
-    pub(super) fn note(&mut self, key: u64, weight: u32) -> &mut T {
-        let index = self.position(key).unwrap_or_else(|| {
-            let lightest = (0..SLOTS).min_by_key(|&index| self.0[index].rank);
+impl<T> Top<T> {
+    /// Adds `weight`, which is not zero, to the key. A new key displaces the lightest, and `reset`
+    /// clears what was known of that.
+    pub(super) fn note(&mut self, key: u64, weight: u32, reset: impl FnOnce(&mut T)) -> &mut T {
+        let slot = self.position(key).unwrap_or_else(|| {
+            let least = self.ranks.into_iter().fold(u32::MAX, u32::min);
+            let lightest = self.ranks.iter().position(|&rank| rank == least);
             let lightest = lightest.unwrap_or_default();
-            (self.0[lightest].key, self.0[lightest].known) = (key, T::default());
+            self.keys[lightest] = key;
+            reset(&mut self.known[lightest]);
             lightest
         });
-        let slot = &mut self.0[index];
-        slot.rank = slot.rank.saturating_add(weight);
-        &mut slot.known
+        self.ranks[slot] = self.ranks[slot].saturating_add(weight);
+        &mut self.known[slot]
     }
 
     pub(super) fn get_mut(&mut self, key: u64) -> Option<&mut T> {
-        Some(&mut self.0[self.position(key)?].known)
+        Some(&mut self.known[self.position(key)?])
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        let taken = self.0.iter().filter(|slot| slot.rank > 0);
-        taken.map(|slot| (slot.key, &slot.known))
+        let taken = (0..SLOTS).filter(|&slot| self.ranks[slot] > 0);
+        taken.map(|slot| (self.keys[slot], &self.known[slot]))
     }
 
     fn position(&self, key: u64) -> Option<usize> {
-        self.0
-            .iter()
-            .position(|slot| slot.key == key && slot.rank > 0)
+        // Most keys have no slot, and this finds that out without a branch for each.
+        let slot = self
+            .keys
+            .contains(&key)
+            .then(|| self.keys.iter().position(|&it| it == key))??;
+        (self.ranks[slot] > 0).then_some(slot)
     }
 }

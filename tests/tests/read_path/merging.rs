@@ -35,6 +35,25 @@ async fn calls_in_one_process_merge_without_redis() {
 }
 
 #[tokio::test]
+async fn a_miss_has_only_the_next_sixteen_reads_sent_with_a_claim() {
+    let (redis, origin) = (Redis::start().await, Origin::open());
+    let loader = connected(patient(&redis.url())).await;
+    for id in 0..50 {
+        loader.scope(row(&origin, id)).await.unwrap();
+    }
+    let reader = connected(patient(&redis.url())).await;
+    reader.scope(row(&origin, 50)).await.unwrap();
+
+    redis.reset_counts().await;
+    for id in 0..50 {
+        reader.scope(row(&origin, id)).await.unwrap();
+    }
+    let counts = redis.counts().await;
+    assert!((1..=16).contains(&counts.of("evalsha")), "{counts:?}");
+    assert_eq!((counts.of("set"), origin.loads()), (0, 51), "{counts:?}");
+}
+
+#[tokio::test]
 async fn a_hit_in_redis_is_one_plain_read() {
     let redis = Redis::start().await;
     let origin = Origin::open();

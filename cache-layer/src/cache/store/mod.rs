@@ -60,6 +60,8 @@ static GLOBAL: LazyLock<Store> = LazyLock::new(|| Store::new(Env::new(Clock::Sys
 #[derive(Clone)]
 pub struct Store(Arc<Inner>);
 
+/// Aligned, so that counting references does not disturb the other cores' reading of it.
+#[repr(align(128))]
 struct Inner {
     env: Env,
     made_at: Time,

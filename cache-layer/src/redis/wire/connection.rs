@@ -8,7 +8,7 @@ use super::convert;
 use super::node::Node;
 use crate::clock::Time;
 use crate::redis::Fault;
-use crate::redis::command::{Command, Reply};
+use crate::redis::command::{Arg, Command, Reply};
 
 /// The first bytes of a string, and its whole length.
 type Head = Option<(Vec<u8>, usize)>;
@@ -78,23 +78,24 @@ impl Connection {
     /// trip. A key of another type reads as nothing. They are not all read at the same instant.
     pub(crate) async fn get(
         &self,
-        partly: Vec<String>,
+        partly: Vec<Arg>,
         head: usize,
-        wholly: Vec<String>,
+        wholly: Vec<Arg>,
     ) -> Result<(Vec<Head>, Vec<Reply>), Fault> {
         let (heads, count) = (partly.len(), wholly.len());
         let mut commands = Vec::with_capacity(2 * heads + 1);
         for key in partly {
-            commands.push(Command::new("GETRANGE").arg(&key).arg(0).arg(head - 1));
-            commands.push(Command::new("STRLEN").bytes(key));
+            commands.push(
+                Command::new("GETRANGE")
+                    .keys(vec![key.clone()])
+                    .arg(0)
+                    .arg(head - 1),
+            );
+            commands.push(Command::new("STRLEN").keys(vec![key]));
         }
         let mut replies = match self {
             Self::One(node) => {
-                commands.push(
-                    wholly
-                        .into_iter()
-                        .fold(Command::new("MGET"), Command::bytes),
-                );
+                commands.push(Command::new("MGET").keys(wholly));
                 let values = node.pipeline(&commands).await?.into_iter();
                 Vec::from_iter(values.map(|value| convert::reply(Ok(value))))
             }
@@ -104,7 +105,7 @@ impl Connection {
                 commands.extend(
                     wholly
                         .into_iter()
-                        .map(|key| Command::new("MGET").bytes(key)),
+                        .map(|key| Command::new("MGET").keys(vec![key])),
                 );
                 let sent: Vec<_> = commands.iter().map(|it| router.send(it)).collect();
                 futures_util::future::join_all(sent).await

@@ -23,20 +23,18 @@ pub(super) fn command(command: &Command) -> redis::Cmd {
 }
 
 pub(super) fn reply(result: RedisResult<Value>) -> Result<Reply, Fault> {
-    Ok(match result? {
-        Value::ServerError(error) => return Err(RedisError::from(error).into()),
+    Ok(from_value(result.and_then(Value::extract_error)?))
+}
+
+fn from_value(value: Value) -> Reply {
+    match value {
         Value::Int(int) => Reply::Int(int),
         Value::BulkString(bytes) => Reply::Bytes(bytes),
         Value::SimpleString(text) => Reply::Bytes(text.into()),
         Value::Okay => Reply::Bytes(b"OK".into()),
-        Value::Array(items) => Reply::List(
-            items
-                .into_iter()
-                .map(|item| reply(Ok(item)))
-                .collect::<Result<_, _>>()?,
-        ),
+        Value::Array(items) => Reply::List(items.into_iter().map(from_value).collect()),
         _ => Reply::Nil,
-    })
+    }
 }
 
 impl From<RedisError> for Fault {

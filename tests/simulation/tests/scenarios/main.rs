@@ -4,6 +4,7 @@ mod audit;
 mod bursts;
 mod composition;
 mod confirmed_ahead;
+mod early_claims;
 mod filter;
 mod fleet_switch;
 mod flow_control;

@@ -1,52 +1,44 @@
 //! The right to store one entry: taken before a load, renewed during it, and spent after it.
 
+mod claim;
+
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join, try_join3};
+use futures_util::future::{join_all, try_join3};
 use parking_lot::Mutex;
 
+pub(crate) use self::claim::{Claim, ClaimCredit};
 use super::command::{Command, Reply, Script, millis_until};
 use super::invalidations::Invalidations;
-use super::queue::{COMMAND_BYTES, Calls, Kind, MAX_SMALL};
+use super::queue::{Calls, Kind, MAX_SMALL};
 use super::session::{Lane, Session};
 use super::versions::{self, Versions};
-use super::{Client, Fault, Query, Reading, filter};
+use super::{Client, Fault, filter};
 use crate::clock::Time;
 use crate::format::entry::{Record, Stamp};
 use crate::format::message::{Message, Release, Target};
-use crate::format::offset::Moment;
 use crate::format::version::Version;
 use crate::key::Path;
 use crate::protocol::invalidations::Change;
-use crate::protocol::lease::{Contention, RenewalPace};
+use crate::protocol::lease::RenewalPace;
 
 macro_rules! entry_script {
     ($file:literal) => {
         Script::new(concat!(
-            include_str!("lua/clock.lua"),
-            include_str!("lua/entry.lua"),
+            include_str!("../lua/clock.lua"),
+            include_str!("../lua/entry.lua"),
             include_str!($file)
         ))
     };
 }
 
-static CLAIM: Script = entry_script!("lua/claim.lua");
-static RENEW: Script = entry_script!("lua/renew.lua");
-static RELEASE: Script = entry_script!("lua/release.lua");
-static STORE: Script = entry_script!("lua/store.lua");
-
-#[derive(Debug)]
-pub(crate) enum Claim {
-    Won(Lease),
-    Held {
-        token: String,
-        left: Duration,
-    },
-    /// The entry was written after it was read.
-    Changed,
-}
+static CLAIM: Script = entry_script!("../lua/claim.lua");
+static RENEW: Script = entry_script!("../lua/renew.lua");
+static RELEASE: Script = entry_script!("../lua/release.lua");
+static STORE: Script = entry_script!("../lua/store.lua");
 
 /// Why an entry is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,31 +115,6 @@ impl Leases {
         leases
     }
 
-    /// Asks for the lease on an entry that was read as `seen`. Versions that are missing are
-    /// created in the same round trip, to last beyond `until`.
-    pub(crate) fn claim(
-        self: &Arc<Self>,
-        query: Query<'_>,
-        seen: &Reading,
-        contention: Contention,
-        until: Time,
-    ) -> impl Future<Output = Result<Claim, Fault>> + use<> {
-        let lease = Lease {
-            handle: LeaseHandle {
-                leases: self.clone(),
-                id: self.client.env().random(),
-            },
-            path: query.path.clone(),
-            token: String::new(),
-            found: seen.envelope.stamp.clone(),
-            master: 0,
-            began_at: query.began_at,
-            versions: Versions::new(query.scopes.clone(), seen.versions.clone()),
-        };
-        let claim = move |session| lease.claim(session, contention, until);
-        self.claims.call(COMMAND_BYTES, query.began_at, claim)
-    }
-
     /// Frees every lease, and waits for those that were being freed already.
     pub(super) async fn release_all(&self) {
         let held = std::mem::take(&mut *self.held.lock());
@@ -164,22 +131,29 @@ impl Leases {
     async fn keep_renewing(self: Arc<Self>) {
         let client = &self.client;
         loop {
-            client.sleep(client.settings.lease / 4).await;
             let (mut renewals, now) = (Vec::new(), client.now());
+            let period = client.sleep(client.settings.lease / 4);
             {
                 let mut all = self.held.lock();
                 let term = self.pace.lock().term(client.settings.lease, all.len());
                 for held in all.values_mut() {
                     if (held.renew_at..held.overdue_at).contains(&now) {
-                        held.renew_at = now + term.renew_after;
+                        let due_at = replace(&mut held.renew_at, now + term.renew_after);
                         let entry = RENEW.on(&client.names.entry(&held.path));
-                        renewals.push(entry.arg(&held.token).arg(term.length.as_millis()));
+                        let command = entry.arg(&held.token).arg(term.length.as_millis());
+                        renewals.push((due_at, command));
                     }
                 }
             }
-            join_all(renewals.into_iter().map(|it| self.control.run(&RENEW, it))).await;
+            // A round can take long, so those that have waited longest go first.
+            renewals.sort_by_key(|(due_at, _)| *due_at);
+            let sent = renewals
+                .into_iter()
+                .map(|(_, it)| self.control.run(&RENEW, it));
+            join_all(sent).await;
             let held = self.held.lock().len();
             self.pace.lock().on_round(client.now().since(now), held);
+            period.await;
         }
     }
 
@@ -200,70 +174,6 @@ impl Leases {
 }
 
 impl Lease {
-    async fn claim(
-        mut self,
-        session: Arc<Session>,
-        contention: Contention,
-        until: Time,
-    ) -> Result<Claim, Fault> {
-        let (leases, id) = (self.handle.leases.clone(), self.handle.id);
-        let (client, now) = (&leases.client, leases.client.now());
-        (self.token, self.master) = (format!("{id:016x}"), session.master);
-        // It is held from before the command is sent, which may run even if it seems to fail.
-        let term = {
-            let mut all = leases.held.lock();
-            let term = leases.pace.lock().term(client.settings.lease, all.len());
-            let held = Held {
-                path: self.path.clone(),
-                token: self.token.clone(),
-                renew_at: now + term.renew_after,
-                overdue_at: now + client.settings.max_load_time,
-            };
-            all.insert(id, held);
-            term
-        };
-        let command = (CLAIM.on(&client.names.entry(&self.path)).arg(&self.token))
-            .arg(term.length.as_millis())
-            .arg(match contention {
-                Contention::Wait => "wait",
-                Contention::Join => "join",
-                Contention::Steal => "steal",
-            })
-            .bytes(self.found.as_bytes())
-            .arg(&client.process);
-        let created = self.versions.create(client, &session, until);
-        let (reply, ()) = try_join(session.run(Lane::Small, &CLAIM, command), created).await?;
-
-        let items = reply.items();
-        let text = |index: usize| items.get(index).and_then(Reply::text);
-        let lost = match (text(0), text(1), items.get(2)) {
-            (Some("won"), Some(token), Some(Reply::Bytes(found))) => {
-                // It is another's token if the lease is shared.
-                if let Some(held) = leases.held.lock().get_mut(&id) {
-                    token.clone_into(&mut held.token);
-                    token.clone_into(&mut self.token);
-                }
-                self.found = Stamp::of(found);
-                // Then no invalidation that came before the load can be dated after its start.
-                if let Some(Ok(micros)) = text(3).map(str::parse)
-                    && !session.connection(Lane::Small).is_cluster()
-                {
-                    client.offset.lock().raise(Moment(micros), client.now());
-                }
-                return Ok(Claim::Won(self));
-            }
-            (Some("held"), Some(token), Some(Reply::Int(millis))) => Claim::Held {
-                token: token.to_owned(),
-                left: Duration::from_millis(millis.unsigned_abs()),
-            },
-            (Some("changed"), ..) => Claim::Changed,
-            _ => return Err(Fault::Malformed),
-        };
-        self.handle.forget();
-        self.versions.keep();
-        Ok(lost)
-    }
-
     pub(crate) fn handle(&self) -> &LeaseHandle {
         &self.handle
     }
