@@ -3,7 +3,7 @@
 use crate::Error;
 use crate::clock::Time;
 use crate::redis::Fault;
-use crate::redis::command::{Command, Reply};
+use crate::redis::command::{Arg, Command, Reply};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Never {}
@@ -94,9 +94,9 @@ impl Never {
 
     pub(crate) async fn get(
         &self,
-        _: Vec<String>,
+        _: Vec<Arg>,
         _: usize,
-        _: Vec<String>,
+        _: Vec<Arg>,
     ) -> Result<(Vec<Option<(Vec<u8>, usize)>>, Vec<Reply>), Fault> {
         match *self {}
     }

@@ -240,21 +240,21 @@ mod tests {
     }
 
     proptest::proptest! {
-           #[test]
-           fn a_raw_password_is_read_whole_or_refused(
-               pieces in proptest::collection::vec(0..11_usize, 1..8),
-           ) {
-               let alphabet = ["zq", "77", "@", "#", "?", "/", ":", "&", "=", "[", ","];
-               let password: String = pieces.iter().map(|&piece| alphabet[piece]).collect();
-               match Url::read(&format!("redis://u:{password}@h:1")) {
-                   Ok((url, _)) => {
-                       let command = url.credentials.unwrap().command(true);
-                       let args = Vec::from_iter(command.args.iter().map(|it| &it[..]));
-    assert_eq!(args, [b"u", password.as_bytes()]);
-                       assert_eq!(url.socket, Url::read("redis://h:1").unwrap().0.socket);
-                   }
-                   Err(cause) => assert!(cause.contains("percent-encode") && !cause.contains("zq")),
-               }
-           }
-       }
+        #[test]
+        fn a_raw_password_is_read_whole_or_refused(
+            pieces in proptest::collection::vec(0..11_usize, 1..8),
+        ) {
+            let alphabet = ["zq", "77", "@", "#", "?", "/", ":", "&", "=", "[", ","];
+            let password: String = pieces.iter().map(|&piece| alphabet[piece]).collect();
+            match Url::read(&format!("redis://u:{password}@h:1")) {
+                Ok((url, _)) => {
+                    let command = url.credentials.unwrap().command(true);
+                    let args = Vec::from_iter(command.args.iter().map(|it| &it[..]));
+                    assert_eq!(args, [b"u", password.as_bytes()]);
+                    assert_eq!(url.socket, Url::read("redis://h:1").unwrap().0.socket);
+                }
+                Err(cause) => assert!(cause.contains("percent-encode") && !cause.contains("zq")),
+            }
+        }
+    }
 }
