@@ -34,11 +34,16 @@ pub(super) async fn subscribe(
     masters: &Masters,
     beside: Option<&Pinger>,
 ) -> Result<Granted<Subscriber>, Fault> {
-    // In this order, whoever is counted as reading runs is also counted as a subscriber.
+    // In one command, so that whoever is counted as reading runs is also counted as a subscriber.
     let channels = [client.names.events(), inbox(client), client.names.runs()];
-    let subscriber = match beside {
-        Some(pinger) => pinger.subscribe_beside(&channels).await,
-        None => masters.subscribe(&channels).await,
+    let subscribe_to = |channels| match beside {
+        Some(pinger) => pinger.subscribe_beside(channels).left_future(),
+        None => masters.subscribe(channels).right_future(),
+    };
+    let subscriber = match subscribe_to(&channels[..]).await {
+        // An ACL that names the first release's channels lacks the last one.
+        Err(Fault::Denied(_)) => subscribe_to(&channels[..2]).await,
+        subscriber => subscriber,
     };
     granted(client, subscriber)
 }

@@ -81,3 +81,18 @@ async fn a_key_that_is_denied_does_not_hold_up_those_that_go_with_it() {
     invalidate_all(&writer, 0..3).await.unwrap_err();
     hears_each(&mut listener, 1..3).await;
 }
+
+#[tokio::test]
+async fn a_user_that_has_only_the_first_releases_channels_hears_each_alone() {
+    let rules = LEAST_ACL.replace("&shop:*", "&shop:#events &shop:#inbox:*");
+    let redis = Redis::builder().user("shop", "pw", &rules).start().await;
+    let [writer, reader] = &pair(shop().redis(redis.url_as("shop", "pw"))).await;
+    let (origin, mut crowd) = (Origin::default(), Listener::crowd(&redis).await);
+    origin.read(reader, 1).await;
+    let version = origin.commit();
+
+    invalidate(writer, 0).await.unwrap();
+    invalidate_all(writer, 1..10).await.unwrap();
+    origin.becomes(reader, 1, version).await;
+    hears_each(&mut crowd[0], 0..10).await;
+}
