@@ -103,7 +103,8 @@ impl<K: Key, V: Value> Member<K, V> {
             let is_cold = take(&mut is_first_read)
                 && self.role == Role::Fill
                 && (copy.as_ref()).is_none_or(|it| it.lifetime.keep_until <= asked_at);
-            let (mut reading, early) = match is_cold && request.named.claim_credit.take() {
+            let (credit, tags) = (&request.named.claim_credit, request.options.tags.len());
+            let (mut reading, early) = match is_cold && credit.take(tags) {
                 true => boxed(|| self.read_and_claim(link, query, wait)).await?,
                 false => (link.reads.read(query).await?, None),
             };
@@ -113,7 +114,7 @@ impl<K: Key, V: Value> Member<K, V> {
                 reading = Box::pin(link.reads.fetch(query, length)).await?;
             }
             if is_cold && reading.envelope.record.is_none() {
-                request.named.claim_credit.on_miss();
+                credit.on_miss();
             }
 
             let others = self.others();

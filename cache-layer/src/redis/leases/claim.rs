@@ -1,7 +1,7 @@
 //! Asks Redis for a lease: after a read has missed, or together with one that is likely to.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use crate::redis::session::{Lane, Session};
 use crate::redis::versions::Versions;
 use crate::redis::{Fault, Query, Reading};
 
-/// How many early claims each miss pays for. One that finds an entry costs Redis about a tenth of
-/// what a load does.
-const CREDIT_FOR_MISS: u32 = 16;
-const MAX_CREDIT: u32 = 256;
+/// How many scripts of early claims each miss pays for. One that finds an entry costs Redis about a
+/// tenth of what a load does.
+const CREDIT_FOR_MISS: usize = 16;
+const MAX_CREDIT: usize = 256;
 
 #[derive(Debug)]
 pub(crate) enum Claim {
@@ -39,14 +39,13 @@ pub(crate) enum Claim {
 /// That saves a miss one round trip, but a claim is a script, and a hit needs none. So a cache
 /// claims early only while its reads keep missing.
 #[derive(Debug, Default)]
-pub(crate) struct ClaimCredit(AtomicU32);
+pub(crate) struct ClaimCredit(AtomicUsize);
 
 impl ClaimCredit {
-    pub(crate) fn take(&self) -> bool {
-        (self
-            .0
-            .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1)))
-        .is_ok()
+    /// Pays for one early claim, which runs a script for the entry and one for each of its tags.
+    pub(crate) fn take(&self, tags: usize) -> bool {
+        let pay = |credit: usize| credit.checked_sub(1 + tags);
+        self.0.fetch_update(Relaxed, Relaxed, pay).is_ok()
     }
 
     pub(crate) fn on_miss(&self) {

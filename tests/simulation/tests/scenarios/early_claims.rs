@@ -16,6 +16,11 @@ async fn owned(db: Db, id: u64) -> Arc<str> {
     db.load(1).await
 }
 
+#[cached(ttl = "1h", tags = ["a:{id}", "b:{id}", "c:{id}"], skip(db))]
+async fn listed(db: Db, id: u64) -> Arc<str> {
+    db.load(1).await
+}
+
 async fn round_trips<F: Future + Send + 'static>(process: &Process, call: F) -> u64 {
     timed(process, call).await.as_millis() as u64 / (2 * LATENCY)
 }
@@ -97,5 +102,24 @@ fn processes_that_all_claim_early_make_one_load() {
         // A waiter that no message woke would take a second.
         assert!(longest(&times) < millis(200), "{times:?}");
         assert_eq!(db.loads(), 1);
+    });
+}
+
+#[test]
+fn one_miss_costs_the_hits_after_it_sixteen_scripts_however_many_tags_they_have() {
+    simulate(1, async |world| {
+        let process = world.process(Network::LAN).await;
+        let (peer, db) = (world.process(Network::LAN).await, Db::new(100, millis(0)));
+        for id in 1..40 {
+            peer.spawn(listed(db.clone(), id)).await;
+        }
+        process.spawn(listed(db.clone(), 0)).await;
+
+        let scripts = || world.redis.commands()["EVALSHA"];
+        let before = scripts();
+        for id in 1..40 {
+            process.spawn(listed(db.clone(), id)).await;
+        }
+        assert_eq!((scripts() - before, db.loads()), (16, 40));
     });
 }
