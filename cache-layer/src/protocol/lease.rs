@@ -1,5 +1,6 @@
 //! Getting the lease on an entry, waiting for its holder, and keeping it.
 
+use std::mem::replace;
 use std::time::Duration;
 
 use crate::clock::Time;
@@ -38,8 +39,10 @@ pub(crate) struct Remains {
     pub(crate) stamp: Option<u64>,
     /// That record would do, but for its age.
     pub(crate) has_expired: bool,
-    /// The read took as long as an entry lasts, so one may have come and gone unseen.
-    pub(crate) is_slow: bool,
+    /// The read took as long as a value is served, so one may have come and gone unseen.
+    pub(crate) outlasts_value: bool,
+    /// The same for an absence, whose life can be far shorter.
+    pub(crate) outlasts_absence: bool,
 }
 
 /// One leader's attempts to get a lease.
@@ -48,6 +51,8 @@ pub(crate) struct LeaseWait {
     /// The lease that this process is listed as waiting for, and when that runs out.
     holder: Option<(String, Time)>,
     last_read: Remains,
+    /// It has gone on once after a read that may have missed an absence.
+    has_retried: bool,
     changes: u32,
     /// When the claims that have found the entry changed, one after another, began to.
     changing_since: Option<Time>,
@@ -65,9 +70,9 @@ impl LeaseWait {
         remains: Remains,
         now: Time,
     ) -> bool {
-        let is_new = std::mem::replace(&mut self.last_read, remains).stamp != remains.stamp;
+        let is_new = replace(&mut self.last_read, remains).stamp != remains.stamp;
         let has_ended = (self.holder.as_ref()).is_some_and(|(token, _)| !is_held(token, seen, now));
-        has_ended && (remains.is_slow || (is_new && remains.has_expired))
+        has_ended && ((is_new && remains.has_expired) || self.is_read_too_slow())
     }
 
     /// A read found no value, and the lease `seen` with its end. Says whether to claim the lease,
@@ -96,9 +101,16 @@ impl LeaseWait {
     /// finds it rewritten, so that is tried for one `timeout` only, and not after a slow read.
     pub(crate) fn on_changed(&mut self, timeout: Duration, now: Time) -> bool {
         self.changes += 1;
-        !self.last_read.is_slow
+        !self.is_read_too_slow()
             && self.changes < MAX_CHANGES
             && now < *self.changing_since.get_or_insert(now) + timeout
+    }
+
+    /// Whether reading again is of no use, since entries end sooner than they can be read. If only
+    /// an absence would, the key may well have a value, and so it gets one more try.
+    fn is_read_too_slow(&mut self) -> bool {
+        let read = self.last_read;
+        read.outlasts_value || (read.outlasts_absence && replace(&mut self.has_retried, true))
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -179,7 +191,8 @@ mod tests {
         let remains = |stamp, has_expired, is_slow| Remains {
             stamp,
             has_expired,
-            is_slow,
+            outlasts_value: is_slow,
+            outlasts_absence: is_slow,
         };
         let (old, next) = (remains(Some(1), true, false), Some(("b", at(3000))));
         for (seen, remains, is_too_late) in [
@@ -219,7 +232,7 @@ mod tests {
     #[test]
     fn an_entry_that_changed_is_not_read_again_if_that_takes_as_long_as_it_lasts() {
         let (mut wait, mut slow) = (LeaseWait::default(), Remains::default());
-        slow.is_slow = true;
+        slow.outlasts_value = true;
         assert!(!wait.is_too_late(None, slow, at(0)));
         assert!(!wait.on_changed(Duration::from_millis(250), at(0)));
     }

@@ -125,12 +125,14 @@ impl<K: Key, V: Value> Member<K, V> {
     fn remains(&self, reading: &Reading, asked_at: Time) -> Remains {
         let (policy, now) = (&self.request.options.policy, self.request.now());
         let record = self.request.valid_record(reading);
-        // An absence that is not kept at all ends its lease as fruitless.
-        let lives = [policy.ttl.0, policy.absence_ttl()];
+        // An entry that is not kept at all ends its lease as fruitless.
+        let outlasts = |life: Duration| !life.is_zero() && life <= now.since(asked_at);
+        let served_for = (policy.ttl.0).saturating_add(policy.windows().stale_while_revalidate);
         Remains {
             stamp: reading.envelope.stamp.number(),
             has_expired: record.is_some_and(|it| it.lifetime.fresh_until <= now),
-            is_slow: (lives.iter()).any(|life| !life.is_zero() && *life <= now.since(asked_at)),
+            outlasts_value: outlasts(served_for),
+            outlasts_absence: outlasts(policy.absence_ttl()),
         }
     }
 

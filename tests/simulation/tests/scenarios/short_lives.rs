@@ -1,11 +1,20 @@
 //! Entries that expire before another process can read them.
 
-use cache_layer::{Cache, Policy};
+use std::sync::Arc;
+
+use cache_layer::{Cache, Policy, Source, cached, with_status};
 use cache_layer_simulation::{Network, simulate};
+use tokio::time::{sleep, timeout};
 
 use crate::shop::*;
 
 static RATES: Cache<u64, u64> = Cache::new("rate");
+
+/// Only the odd ones exist.
+#[cached(ttl = "1h", null_ttl = "10ms", skip(db))]
+async fn offer(db: Db, id: u64) -> Option<Arc<str>> {
+    Some(db.load(1).await).filter(|_| id % 2 == 1)
+}
 
 /// Six processes ask for one key without pause, over links with this latency.
 fn check_longest_call(latency_millis: u64, ttl_millis: u64) {
@@ -34,4 +43,66 @@ fn a_call_does_not_wait_for_one_load_after_another_that_it_finds_expired() {
 #[test]
 fn a_call_does_not_wait_for_one_load_after_another_that_it_finds_gone() {
     check_longest_call(100, 100);
+}
+
+#[test]
+fn a_short_null_ttl_does_not_hide_a_value_stored_between_read_and_claim() {
+    simulate(1, async |world| {
+        let far = world.process(Network::new(20, 1000)).await;
+        let (near, db) = (world.process(Network::LAN).await, Db::new(1, millis(1)));
+        let slow = far.spawn(offer(db.clone(), 1));
+        sleep(millis(25)).await;
+        near.spawn(offer(db.clone(), 1)).await;
+        slow.await;
+        assert_eq!(db.loads(), 1);
+    });
+}
+
+#[test]
+fn a_short_ttl_does_not_hide_a_value_that_may_be_served_stale() {
+    #[cached(ttl = "10ms", stale_while_revalidate = "1m", skip(db))]
+    async fn quote(db: Db, id: u64) -> Arc<str> {
+        db.load(1).await
+    }
+    simulate(1, async |world| {
+        let far = world.process(Network::new(20, 1000)).await;
+        let (near, db) = (world.process(Network::LAN).await, Db::new(1, millis(1)));
+        let call = far.spawn(with_status(quote(db.clone(), 1)));
+        sleep(millis(25)).await;
+        near.spawn(quote(db.clone(), 1)).await;
+        assert_eq!(call.await.1.unwrap().source, Source::Stale);
+    });
+}
+
+#[test]
+fn a_short_null_ttl_does_not_keep_one_waiter_from_taking_over_a_cancelled_load() {
+    simulate(1, async |world| {
+        let (holder, db) = (world.process(Network::LAN).await, Db::new(1, millis(500)));
+        let mut waiters = Vec::new();
+        for _ in 0..5 {
+            waiters.push(world.process(Network::new(20, 1000)).await);
+        }
+        let call = offer(db.clone(), 1);
+        let cancelled = holder.spawn(async { timeout(millis(300), call).await });
+        sleep(millis(20)).await;
+        let calls = waiters.iter().map(|it| it.spawn(offer(db.clone(), 1)));
+        finish(calls.collect()).await;
+        cancelled.await.unwrap_err();
+        assert_eq!(db.loads(), 2);
+    });
+}
+
+#[test]
+fn a_call_does_not_wait_for_one_load_after_another_whose_absence_it_finds_gone() {
+    simulate(1, async |world| {
+        let (db, mut processes) = (Db::new(1, millis(5)), Vec::new());
+        for _ in 0..6 {
+            processes.push(world.process(Network::new(100, 1000)).await);
+        }
+        let times = paced(300, 0..6000, |n| {
+            timed(&processes[n as usize % 6], offer(db.clone(), 2))
+        });
+        let longest = longest(&times.await);
+        assert!(longest < 12 * millis(200), "a call took {longest:?}");
+    });
 }
