@@ -101,6 +101,9 @@ impl Fleet {
 
     /// Gives what each cache of each process has counted.
     async fn run(self: &Arc<Self>) -> Vec<Counts> {
+        let (bystanders, reading_runs) = self.plan.bystanders();
+        self.world.redis.add_bystanders("shop:#events", bystanders);
+        self.world.redis.add_bystanders("shop:#runs", reading_runs);
         if self.plan.lacks_time_in_scripts() {
             self.world.redis.refuse_time_in_scripts();
         }

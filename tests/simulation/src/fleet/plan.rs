@@ -171,11 +171,21 @@ impl Plan {
                 has_articles && self.article_bytes >= 1 << 20,
                 "1 MiB or more",
             ),
+            (self.bystanders().0 > 0, "paced invalidations"),
             (self.network.megabits_per_second < 100, "under 100 Mbit/s"),
         ];
         let extremes = extremes.into_iter().filter(|(has, _)| *has);
         let tables = self.tables.iter().map(|table| format!("{table:?}"));
         tables.chain(extremes.map(|(_, name)| name.to_owned()))
+    }
+
+    /// The further subscribers that Redis counts, and how many of them can read runs.
+    pub(super) fn bystanders(&self) -> (usize, usize) {
+        match self.seed % 7 {
+            5 => (1000, 999),
+            6 => (1000, 1000),
+            _ => (0, 0),
+        }
     }
 
     pub(super) fn lacks_time_in_scripts(&self) -> bool {

@@ -39,6 +39,8 @@ pub(super) struct Database {
     pub(super) published: Vec<(Bytes, Bytes)>,
     /// The connections that listen on each channel.
     pub(super) listeners: HashMap<Bytes, BTreeSet<u64>>,
+    /// For each channel, subscribers that are only counted.
+    pub(super) bystanders: HashMap<Bytes, usize>,
     pub(super) refuses_time_in_scripts: bool,
 }
 
@@ -60,6 +62,11 @@ fn bulk(value: Option<Bytes>) -> Reply {
 }
 
 impl Database {
+    fn subscribers(&self, channel: &Bytes) -> Reply {
+        let connected = self.listeners.get(channel).map_or(0, BTreeSet::len);
+        Reply::count(connected + self.bystanders.get(channel).unwrap_or(&0))
+    }
+
     /// Panics on a command that is not modelled: an error would pass for a fault of Redis.
     pub(super) fn execute(&mut self, name: &str, args: &[Bytes]) -> Reply {
         (self.dispatch(name, args)).unwrap_or_else(|error| Reply::Error(error.to_owned()))
@@ -73,11 +80,10 @@ impl Database {
             }
             ("PUBLISH", [channel, message]) => {
                 self.published.push((channel.clone(), message.clone()));
-                Reply::count(self.listeners.get(channel).map_or(0, BTreeSet::len))
+                self.subscribers(channel)
             }
             ("PUBSUB", [subcommand, channels @ ..]) if upper(subcommand) == "NUMSUB" => {
-                let count = |channel| self.listeners.get(channel).map_or(0, BTreeSet::len);
-                let pair = |it| [Reply::Bulk(Bytes::clone(it)), Reply::count(count(it))];
+                let pair = |it| [Reply::Bulk(Bytes::clone(it)), self.subscribers(it)];
                 Reply::Array(channels.iter().flat_map(pair).collect())
             }
             ("FLUSHALL", []) => {

@@ -170,6 +170,13 @@ impl Redis {
         self.server.lock().database().refuses_time_in_scripts = true;
     }
 
+    /// Counts this many more subscribers of a channel, so that a few processes act as they would
+    /// in a large fleet.
+    pub fn add_bystanders(&self, channel: &'static str, count: usize) {
+        let server = self.server.lock();
+        server.database().bystanders.insert(channel.into(), count);
+    }
+
     /// Moves the server's clock.
     pub fn shift_clock(&self, millis: i64) {
         self.server.lock().clock_offset += millis * 1000;
