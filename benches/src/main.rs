@@ -12,9 +12,9 @@ mod miss;
 mod nested;
 mod outbox;
 mod overload;
-mod redis_cost;
 mod redis_hit;
 mod scale;
+mod thousand;
 mod values;
 
 use std::path::PathBuf;
@@ -59,7 +59,7 @@ enum Bench {
     Guard,
     Http,
     Fleet,
-    RedisCost,
+    Thousand,
     HitRatio,
     Memory,
     Growth,
@@ -101,7 +101,7 @@ async fn main() -> Result<()> {
             Bench::Guard => guard::run(rounds).await?,
             Bench::Http => http::run(rounds).await?,
             Bench::Fleet => fleet::run(rounds, &redis).await?,
-            Bench::RedisCost => redis_cost::run(rounds).await?,
+            Bench::Thousand => thousand::run(rounds).await?,
             Bench::HitRatio => hit_ratio::run(&arguments.trace, &arguments.sizes).await?,
             Bench::Memory => memory::run()?,
             Bench::Growth => growth::run(rounds).await?,
