@@ -79,7 +79,9 @@ impl Plan {
             0 => spread(rng, 1, 200),
             _ => spread(rng, 2, 8),
         };
-        let (seconds, calls) = (spread(rng, 5, 39), mostly_small(rng, 400, 25_000));
+        // A large fleet is costly even when idle, so its calls come in a shorter time.
+        let seconds = spread(rng, 5, 39).min(5 + 600 / processes);
+        let calls = mostly_small(rng, 400, 16_000);
         let bytes = MAX_PROCESS_BYTES.min(MAX_FLEET_BYTES / processes);
         let (bytes, article_bytes) = match rng.u8(..8) {
             0 => (bytes, spread(rng, bytes / 32, bytes / 4)),
