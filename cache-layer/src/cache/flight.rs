@@ -6,6 +6,7 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore};
 
@@ -146,6 +147,10 @@ impl<V: Clone> Flight<V> {
         let earlier = std::mem::replace(&mut self.shared.lock().stale, stale);
         self.changed.notify_waiters();
         earlier
+    }
+
+    pub(crate) fn on_miss(&self, took: Duration, timeout: Duration) {
+        self.shared.lock().state.on_miss(took, timeout);
     }
 
     /// A load begins. Its `lease` is freed if the flight closes early, so that nobody waits on a

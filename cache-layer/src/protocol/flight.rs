@@ -50,6 +50,8 @@ pub(crate) struct FlightState {
     busy_since: Time,
     is_loading: bool,
     leaders: usize,
+    /// For its calls, should it close before a load.
+    max_restarts: u32,
 }
 
 /// One call's limits on waiting, through all the flights that it joins.
@@ -87,6 +89,7 @@ impl FlightState {
             busy_since: now,
             is_loading: false,
             leaders: 1,
+            max_restarts: MAX_RESTARTS,
         }
     }
 
@@ -103,6 +106,13 @@ impl FlightState {
         if self.phase == Phase::Open {
             self.phase = phase;
         }
+    }
+
+    /// A read of Redis took this long and found nothing. A restart repeats it, so beyond the first
+    /// there may be only as many as fit in a `timeout`.
+    pub(crate) fn on_miss(&mut self, took: Duration, timeout: Duration) {
+        // The cast saturates, also for a read that took no time.
+        self.max_restarts = (timeout.div_duration_f32(took) as u32).clamp(1, MAX_RESTARTS);
     }
 
     pub(crate) fn on_load(&mut self, now: Time) {
@@ -177,9 +187,9 @@ impl Wait {
 
     /// The call's flight was closed before its load began. Says whether to join another, or else
     /// to load regardless.
-    pub(crate) fn on_closed(&mut self) -> bool {
+    pub(crate) fn on_closed(&mut self, flight: FlightState) -> bool {
         self.restarts += 1;
-        self.restarts <= MAX_RESTARTS
+        self.restarts <= flight.max_restarts
     }
 }
 
@@ -191,6 +201,16 @@ mod tests {
 
     fn poll(state: &FlightState, wait: &mut Wait, copy: Freshness, now: u64) -> WaiterAction {
         state.poll_waiter(wait, || copy, Duration::from_secs(60), at(now))
+    }
+
+    #[test]
+    fn the_slower_redis_is_the_fewer_times_a_call_starts_again() {
+        let restarts = [0, 30, 100, 900].map(|millis| {
+            let (mut state, mut wait) = (FlightState::new(at(0)), Wait::new(true, true, at(0)));
+            state.on_miss(Duration::from_millis(millis), Duration::from_millis(250));
+            (0..).take_while(|_| wait.on_closed(state)).count()
+        });
+        assert_eq!(restarts, [8, 8, 2, 1]);
     }
 
     #[test]

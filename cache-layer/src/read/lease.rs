@@ -55,15 +55,17 @@ impl<K: Key, V: Value> Member<K, V> {
         (lease, wait): (&mut LeaseWait, &Wait),
         released: Notified<'_>,
     ) -> Result<Option<Remote<V>>, Fault> {
+        let (request, envelope) = (&*self.request, &miss.reading.envelope);
+        let timeout = link.client.settings.timeout;
+        (self.flight).on_miss(request.now().since(miss.asked_at), timeout);
         if self.is_closed() {
             return Ok(Some(Remote::Closed));
         }
-        let (request, envelope) = (&*self.request, &miss.reading.envelope);
         let remains = self.remains(miss.reading, miss.asked_at);
         if lease.is_too_late(envelope.lease(), remains, request.now()) {
             return Err(Fault::Busy);
         }
-        let (contention, timeout) = (self.contention(wait), link.client.settings.timeout);
+        let contention = self.contention(wait);
         if lease.on_miss(envelope.lease(), contention, request.now()) {
             match self.claim(link, miss, contention).await? {
                 Claim::Won(_) if self.is_closed() => return Ok(Some(Remote::Closed)),

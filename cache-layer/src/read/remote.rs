@@ -63,7 +63,7 @@ impl<K: Key, V: Value> Member<K, V> {
             }
             Remote::Stale(answer) => Resolution::Answer(answer, None),
             Remote::Load(lease) => Resolution::Load(Load::new(self, lease)),
-            Remote::Closed if wait.on_closed() => return Continue(Step::LookUp),
+            Remote::Closed if wait.on_closed(self.flight.state()) => return Continue(Step::LookUp),
             Remote::Closed => Resolution::Load(Load::new(self, LeaseState::Unasked)),
             Remote::Blocked => Resolution::Blocked,
         })

@@ -29,6 +29,8 @@ pub struct Limits {
     pub lateness: Nanos,
     /// By which a failover may set the clock of Redis back.
     pub clock_step: Nanos,
+    /// The most that one delay of a link adds to a round trip, if that can exceed a timeout.
+    pub delay: Nanos,
     /// The guard that each process has.
     pub guard: GuardLimits,
     /// Rows that nothing invalidates.

@@ -223,6 +223,8 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
 ///   lengthens that lease.
 /// - A connection that Redis closes during a silence is made again, and that attempt is waited for.
 /// - A reply that is slow but in time is no timeout, and a load takes up to four replies.
+/// - A delayed link is not silent while earlier replies arrive, so a call waits for its own: those
+///   four, and two more if an invalidation makes it start again.
 /// - While Redis answers, a call may wait for a full link, its own or that of a lease's holder.
 /// - With no trouble anywhere, a call waits for no timeout, lease or poll.
 /// - A process that gets no time on a core is excused.
@@ -246,6 +248,10 @@ fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
                     && !trouble.had(Fault::StartProcess, process, Span(from, span.0))
             })
         };
+        let for_replies = || {
+            let delay = trouble.count(Fault::DelayLink, process, span) as Nanos * limits.delay;
+            (4 * timeout).max(6 * delay)
+        };
         let limit = if span.length() < timeout {
             timeout
         } else if limits.slow_rows.contains(&row) || stalls.meet(span) {
@@ -260,7 +266,7 @@ fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
             let lease = trouble.longest_lease(span);
             let lately = span.and_before(lease + limits.recovery);
             match trouble.links.meet(lately) || trouble.losses.meet(lately) {
-                true => 4 * timeout + lease + limits.call,
+                true => for_replies() + lease + limits.call,
                 false => limits.call,
             }
         };

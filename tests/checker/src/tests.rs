@@ -21,6 +21,7 @@ fn limits(timing: Timing) -> Limits {
         call: 500 * MS,
         lateness: 50 * MS,
         clock_step: 2000 * MS,
+        delay: 500 * MS,
         guard: GuardLimits {
             rows: PRICE_ROWS,
             max_concurrent: 2,
@@ -102,6 +103,25 @@ fn only_a_failover_lengthens_the_wait_for_a_lease() {
     assert_eq!(simulated(&read(4499), &failover), [0; 0]);
     assert_eq!(simulated(&read(4500), &failover), [3]);
     assert_eq!(simulated(&read(2500), &[fault(Fault::CutLink)]), [3]);
+}
+
+#[test]
+fn a_call_may_wait_for_replies_that_its_own_link_delays() {
+    let read = |process, millis| {
+        [event(
+            process,
+            10_000,
+            millis,
+            What::Read(0, Answer::Fresh(0, 1)),
+        )]
+    };
+    let delay = [Episode {
+        silence: None,
+        ..fault(Fault::DelayLink)
+    }];
+    assert_eq!(simulated(&read(0, 4499), &delay), [0; 0]);
+    assert_eq!(simulated(&read(0, 4500), &delay), [3]);
+    assert_eq!(simulated(&read(1, 2500), &delay), [3]);
 }
 
 #[test]

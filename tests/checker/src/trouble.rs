@@ -143,6 +143,12 @@ impl<'a> Trouble<'a> {
     }
 
     pub(crate) fn had(&self, fault: Fault, process: Process, span: Span) -> bool {
-        (self.episodes.iter()).any(|e| e.fault == fault && e.hits(process) && e.span.meets(span))
+        self.count(fault, process, span) > 0
+    }
+
+    pub(crate) fn count(&self, fault: Fault, process: Process, span: Span) -> usize {
+        let own = self.episodes.iter().filter(|e| e.hits(process));
+        own.filter(|e| e.fault == fault && e.span.meets(span))
+            .count()
     }
 }

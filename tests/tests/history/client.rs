@@ -47,6 +47,7 @@ pub(crate) const LIMITS: Limits = Limits {
     call: nanos(LEEWAY),
     lateness: nanos(STALL),
     clock_step: 0,
+    delay: 0,
     guard: GuardLimits {
         rows: PRICE_ROWS,
         max_concurrent: origin::MAX_CONCURRENT,

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::Fleet;
-use super::plan::{CLOCK_STEP, spread};
+use super::plan::{CLOCK_STEP, MAX_DELAY, spread};
 use crate::{ClientKind, Impairment, Snapshot};
 
 pub(super) const REDIS_FAULTS: &[Fault] = &[
@@ -136,7 +136,8 @@ async fn break_process(fleet: Arc<Fleet>, fault: Fault, hold: Duration, place: u
         Fault::StallMessages => impair(Impairment::StallMessages).await,
         Fault::LoseMessages => impair(Impairment::LoseMessages).await,
         Fault::DelayLink => {
-            let delay = Duration::from_millis(hold.as_millis() as u64 / 16);
+            let millis = (MAX_DELAY.as_millis() * hold.as_millis()) as u64 / MAX_FAULT_MILLIS;
+            let delay = Duration::from_millis(millis);
             impair(Impairment::Delay(delay)).await;
             aftermath = 2 * delay;
         }

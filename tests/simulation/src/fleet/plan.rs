@@ -23,6 +23,9 @@ pub(super) const MAX_LOAD_TIME: Duration = Duration::from_millis(40);
 /// The most by which a failover moves the clock of Redis, either way.
 pub(super) const CLOCK_STEP: Duration = Duration::from_secs(2);
 
+/// The most that a fault adds to the latency of a link, each way.
+pub(super) const MAX_DELAY: Duration = Duration::from_millis(250);
+
 /// A link that is full for less time than this does not count as congested.
 pub(super) const CONGESTION: Duration = Duration::from_millis(10);
 
@@ -228,6 +231,7 @@ impl Plan {
             call: nanos(6 * (MAX_LOAD_TIME + 3 * round_trip)),
             lateness: nanos(2 * tick),
             clock_step: nanos(CLOCK_STEP),
+            delay: nanos(2 * MAX_DELAY),
             grace: nanos(GRACE),
             guard: tables::GUARD,
             unwritten_rows: Table::Rates.rows().start..Table::Articles.rows().end,

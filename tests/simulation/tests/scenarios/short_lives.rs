@@ -1,4 +1,4 @@
-//! Entries that expire before another process can read them.
+//! Entries that expire or are invalidated before a distant process can read them.
 
 use std::sync::Arc;
 
@@ -104,5 +104,20 @@ fn a_call_does_not_wait_for_one_load_after_another_whose_absence_it_finds_gone()
         });
         let longest = longest(&times.await);
         assert!(longest < 12 * millis(200), "a call took {longest:?}");
+    });
+}
+
+#[test]
+fn a_distant_call_is_not_started_again_by_every_invalidation() {
+    simulate(1, async |world| {
+        let writer = world.process(Network::LAN).await;
+        let reader = world.process(Network::new(100, 1000)).await;
+        let db = Db::new(1, millis(5));
+        let times = paced(10, 0..100, |_| {
+            writer.spawn(async { ITEMS.invalidate(&1).await.is_ok() });
+            timed(&reader, item(db.clone(), 1))
+        });
+        let longest = longest(&times.await);
+        assert!(longest < 6 * millis(200), "a call took {longest:?}");
     });
 }
