@@ -37,8 +37,10 @@ pub(crate) enum Contention {
 pub(crate) struct Remains {
     /// The stamp of the record that it found, if any.
     pub(crate) stamp: Option<u64>,
-    /// That record would do, but for its age.
-    pub(crate) has_expired: bool,
+    /// The `ttl` of that record, if it would do but for its age.
+    pub(crate) expired: Option<Duration>,
+    /// How long the read took.
+    pub(crate) took: Duration,
     /// The read took as long as a value is served, so one may have come and gone unseen.
     pub(crate) outlasts_value: bool,
     /// The same for an absence, whose life can be far shorter.
@@ -72,7 +74,9 @@ impl LeaseWait {
     ) -> bool {
         let is_new = replace(&mut self.last_read, remains).stamp != remains.stamp;
         let has_ended = (self.holder.as_ref()).is_some_and(|(token, _)| !is_held(token, seen, now));
-        has_ended && ((is_new && remains.has_expired) || self.is_read_too_slow())
+        // Otherwise the holder was slow, and those nearer to Redis can share the next load.
+        let is_distant = remains.expired.is_some_and(|ttl| remains.took >= ttl / 4);
+        has_ended && ((is_new && is_distant) || self.is_read_too_slow())
     }
 
     /// A read found no value, and the lease `seen` with its end. Says whether to claim the lease,
@@ -188,21 +192,23 @@ mod tests {
 
     #[test]
     fn a_waiter_is_too_late_only_if_the_holders_entry_can_have_expired() {
-        let remains = |stamp, has_expired, is_slow| Remains {
+        let remains = |stamp, has_expired: bool, millis| Remains {
             stamp,
-            has_expired,
-            outlasts_value: is_slow,
-            outlasts_absence: is_slow,
+            expired: has_expired.then_some(Duration::from_millis(300)),
+            took: Duration::from_millis(millis),
+            outlasts_value: millis >= 300,
+            outlasts_absence: millis >= 300,
         };
-        let (old, next) = (remains(Some(1), true, false), Some(("b", at(3000))));
+        let (old, next) = (remains(Some(1), true, 75), Some(("b", at(3000))));
         for (seen, remains, is_too_late) in [
-            (next, remains(Some(2), true, false), true),
-            (next, remains(None, false, true), true),
+            (next, remains(Some(2), true, 75), true),
+            (next, remains(None, false, 300), true),
+            (next, remains(Some(2), true, 74), false),
             // The holder was cancelled, or what it stored was invalidated.
             (next, old, false),
-            (next, remains(Some(2), false, false), false),
-            (None, remains(None, false, false), false),
-            (Some(("a", at(3000))), remains(None, false, true), false),
+            (next, remains(Some(2), false, 75), false),
+            (None, remains(None, false, 75), false),
+            (Some(("a", at(3000))), remains(None, false, 300), false),
         ] {
             let mut wait = LeaseWait::default();
             assert!(!wait.is_too_late(None, old, at(0)));

@@ -13,7 +13,7 @@ use super::remote::Remote;
 use crate::clock::Time;
 use crate::key::Key;
 use crate::protocol::flight::{Setback, Wait};
-use crate::protocol::freshness::Freshness;
+use crate::protocol::freshness::{Freshness, Lifetime};
 use crate::protocol::lease::{Contention, LeaseWait, Remains};
 use crate::redis::{Claim, Fault, Link, Query, Reading};
 use crate::stats::Counter;
@@ -126,13 +126,15 @@ impl<K: Key, V: Value> Member<K, V> {
 
     fn remains(&self, reading: &Reading, asked_at: Time) -> Remains {
         let (policy, now) = (&self.request.options.policy, self.request.now());
-        let record = self.request.valid_record(reading);
+        let lifetime = self.request.valid_record(reading).map(|it| it.lifetime);
+        let took = now.since(asked_at);
         // An entry that is not kept at all ends its lease as fruitless.
-        let outlasts = |life: Duration| !life.is_zero() && life <= now.since(asked_at);
+        let outlasts = |life: Duration| !life.is_zero() && life <= took;
         let served_for = (policy.ttl.0).saturating_add(policy.windows().stale_while_revalidate);
         Remains {
             stamp: reading.envelope.stamp.number(),
-            has_expired: record.is_some_and(|it| it.lifetime.fresh_until <= now),
+            expired: (lifetime.filter(|it| it.fresh_until <= now)).map(Lifetime::ttl),
+            took,
             outlasts_value: outlasts(served_for),
             outlasts_absence: outlasts(policy.absence_ttl()),
         }

@@ -55,8 +55,9 @@ fn the_audit_is_seen_to_find_forgotten_invalidations() {
 
 #[test]
 fn one_seed_gives_one_digest() {
-    let digest = |seed| fleet::run(&Plan::new(seed).lasting(Duration::from_secs(3))).digest;
-    let digests = [1, 6].map(digest);
-    assert_eq!([1, 6].map(digest), digests);
+    let plans = Vec::from_iter(Plan::small(Duration::from_secs(3)).take(2));
+    let run_all = || Vec::from_iter(plans.iter().map(|plan| fleet::run(plan).digest));
+    let digests = run_all();
+    assert_eq!(run_all(), digests);
     assert_ne!(digests[0], digests[1]);
 }

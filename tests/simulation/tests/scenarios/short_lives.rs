@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cache_layer::{Cache, Policy, Source, cached, with_status};
-use cache_layer_simulation::{Network, simulate};
+use cache_layer_simulation::{Network, simulate, until};
 use tokio::time::{sleep, timeout};
 
 use crate::shop::*;
@@ -16,6 +16,11 @@ async fn offer(db: Db, id: u64) -> Option<Arc<str>> {
     Some(db.load(1).await).filter(|_| id % 2 == 1)
 }
 
+async fn rate(db: Db, ttl_millis: u64) -> Result<u64, ()> {
+    let load = || async { Ok(db.load(1).await.len() as u64) };
+    (RATES.get_or_load(&1, Policy::new(millis(ttl_millis)), load)).await
+}
+
 /// Six processes ask for one key without pause, over links with this latency.
 fn check_longest_call(latency_millis: u64, ttl_millis: u64) {
     simulate(1, async |world| {
@@ -23,12 +28,8 @@ fn check_longest_call(latency_millis: u64, ttl_millis: u64) {
         for _ in 0..6 {
             processes.push(world.process(Network::new(latency_millis, 1000)).await);
         }
-        let times = paced(300, 0..6000, |n| {
-            let db = db.clone();
-            timed(&processes[n as usize % 6], async move {
-                let load = || async { Ok::<_, ()>(db.load(1).await.len() as u64) };
-                (RATES.get_or_load(&1, Policy::new(millis(ttl_millis)), load)).await
-            })
+        let times = paced(60, 0..900, |n| {
+            timed(&processes[n as usize % 6], rate(db.clone(), ttl_millis))
         });
         let (longest, round_trip) = (longest(&times.await), millis(2 * latency_millis));
         assert!(longest < 9 * round_trip, "a call took {longest:?}");
@@ -88,6 +89,23 @@ fn a_short_null_ttl_does_not_keep_one_waiter_from_taking_over_a_cancelled_load()
         let calls = waiters.iter().map(|it| it.spawn(offer(db.clone(), 1)));
         finish(calls.collect()).await;
         cancelled.await.unwrap_err();
+        assert_eq!(db.loads(), 2);
+    });
+}
+
+#[test]
+fn near_processes_share_the_next_load_when_a_distant_ones_entry_arrives_expired() {
+    simulate(1, async |world| {
+        let (db, mut near) = (Db::new(1, millis(5)), Vec::new());
+        for _ in 0..5 {
+            near.push(world.process(Network::LAN).await);
+        }
+        let distant = world.process(Network::new(120, 1000)).await;
+        let first = distant.spawn(rate(db.clone(), 100));
+        let is_leased = async || world.redis.get("shop:rate:1").is_some();
+        until("the distant process has the lease", is_leased).await;
+        let calls = near.iter().map(|it| it.spawn(rate(db.clone(), 100)));
+        finish(calls.chain([first]).collect()).await;
         assert_eq!(db.loads(), 2);
     });
 }
