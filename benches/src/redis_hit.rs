@@ -10,6 +10,7 @@ use cache_layer_tests::{Proxy, Redis};
 use cached::AsyncRedisCache;
 use cached::macros::concurrent_cached;
 use redis::AsyncTypedCommands;
+use redis::aio::MultiplexedConnection;
 
 use crate::contest::{Contest, spread, time_tasks};
 
@@ -47,6 +48,11 @@ async fn evicting(id: u64) -> String {
 )]
 async fn peer(id: u64) -> Result<String, anyhow::Error> {
     Ok(value(id))
+}
+
+async fn get(mut connection: MultiplexedConnection, id: u64) -> Option<String> {
+    let reply = connection.get(format!("raw:{id}")).await;
+    reply.expect("Redis is up")
 }
 
 /// Thousands of calls a second.
@@ -90,15 +96,7 @@ pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
         .map(|id| (format!("raw:{id}"), value(id)))
         .collect();
     connection.mset(&pairs).await?;
-    let raw = move |id| {
-        let mut connection = connection.clone();
-        async move {
-            connection
-                .get(format!("raw:{id}"))
-                .await
-                .expect("Redis is up")
-        }
-    };
+    let raw = move |id| get(connection.clone(), id);
     Contest::new("Redis hit, 64 tasks, 200-byte values: thousands of calls a second")
         .enter("raw GET", || throughput(raw.clone()))
         .enter("cache-layer, no local tier", || throughput(ours))
@@ -120,23 +118,37 @@ pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
         .run(rounds)
         .await;
 
-    // With a slow link, the time that a miss takes is its round trips.
-    let (proxy, delay) = (Proxy::start(redis.addr()), Duration::from_millis(40));
-    let store = Store::builder("cold").redis(proxy.url()).build()?;
+    over_a_link(rounds, &Proxy::start(redis.addr())).await
+}
+
+/// The proxy stands in for a network.
+async fn over_a_link(rounds: usize, proxy: &Proxy) -> Result<()> {
+    let store = Store::builder("bench").redis(proxy.url()).build()?;
     store.ready().await;
-    proxy.all().delay(delay);
     let mut probe = redis::Client::open(proxy.url())?
         .get_multiplexed_async_connection()
         .await?;
+    let (connection, scope) = (probe.clone(), store.clone());
+    let raw = move |id| get(connection.clone(), id);
+    let scoped = move |id| scope.scope(ours(id));
+    Contest::new("The same through a proxy")
+        .enter("raw GET", || latency(raw.clone()))
+        .enter("cache-layer, no local tier", || latency(scoped.clone()))
+        .run(rounds)
+        .await;
+
+    // With a slow link, the time that a miss takes is its round trips.
+    proxy.all().delay(Duration::from_millis(40));
     let mut trips = Vec::new();
-    for id in 0..rounds as u64 {
+    for id in (u64::MAX - rounds as u64)..=u64::MAX {
         let began = std::time::Instant::now();
         probe.ping().await?;
         let one = began.elapsed();
         store.scope(ours(id)).await;
         trips.push((began.elapsed() - one).div_duration_f64(one));
     }
-    let [least, median, most] = spread(trips);
+    let (first, [least, median, most]) = (trips.remove(0), spread(trips));
     println!("\nCold miss: {median:.1} round trips ({least:.1} to {most:.1})");
+    println!("  the first after a long run of hits: {first:.1}");
     Ok(())
 }

@@ -116,14 +116,11 @@ impl Past {
 
 impl Own {
     #[inline]
-    fn add(&self, counter: Counter) {
+    fn add(&self, counter: Counter) -> u64 {
         let count = &self.counts[counter as usize];
-        count.store(count.load(Relaxed) + 1, Relaxed);
-    }
-
-    #[inline]
-    fn is_sample_due(&self) -> bool {
-        self.counts[Counter::QuickHit as usize].load(Relaxed) >= self.next_sample.load(Relaxed)
+        let new = count.load(Relaxed) + 1;
+        count.store(new, Relaxed);
+        new
     }
 
     #[inline]
@@ -212,11 +209,11 @@ impl Counters {
     #[inline]
     pub(crate) fn quick_hit(&self, now: Time, is_absent: bool, fingerprint: impl FnOnce() -> u64) {
         let own = self.own(now);
-        own.add(Counter::QuickHit);
+        let hits = own.add(Counter::QuickHit);
         if is_absent {
             own.add(Counter::Absent);
         }
-        if own.is_sample_due() {
+        if hits >= own.next_sample.load(Relaxed) {
             own.sample(now, fingerprint());
         }
     }
