@@ -135,7 +135,7 @@ fn is_held(token: &str, seen: Option<(&str, Time)>, now: Time) -> bool {
 
 /// How long a lease is taken or renewed for, and when it is renewed next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Term {
+pub(crate) struct LeaseTerm {
     pub(crate) length: Duration,
     pub(crate) renew_after: Duration,
 }
@@ -149,12 +149,12 @@ pub(crate) struct RenewalPace {
 
 impl RenewalPace {
     /// The term for a process that holds `held` leases.
-    pub(crate) fn term(&self, lease: Duration, held: usize) -> Term {
+    pub(crate) fn term(&self, lease: Duration, held: usize) -> LeaseTerm {
         let by_rate = RENEWAL_INTERVAL * held.try_into().unwrap_or(u32::MAX);
         // A lease that falls due just after a round has begun waits for that and for the next.
         let by_link = self.slowest_round.saturating_mul(4);
         let renew_after = by_rate.max(by_link).min(MAX_PERIOD).max(lease / 4);
-        Term {
+        LeaseTerm {
             length: renew_after + renew_after.max(lease - lease / 4),
             renew_after,
         }
