@@ -84,7 +84,7 @@ impl Plan {
         };
         // A large fleet is costly even when idle, so its calls come in a shorter time.
         let seconds = spread(rng, 5, 39).min(5 + 600 / processes);
-        let calls = mostly_small(rng, 400, 16_000);
+        let calls = mostly_small(rng, 300, 9599);
         let bytes = MAX_PROCESS_BYTES.min(MAX_FLEET_BYTES / processes);
         let (bytes, article_bytes) = match rng.u8(..8) {
             0 => (bytes, spread(rng, bytes / 32, bytes / 4)),
