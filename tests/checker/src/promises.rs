@@ -219,7 +219,7 @@ fn invalidation_wins(report: &mut Report, events: &[Event], trouble: &Trouble) {
 /// enough. No read can fail because of Redis, as the functions' error has no way to say so.
 ///
 /// - Besides its own timeout, a call may wait for a caller ahead of it that is waiting out one,
-///   and for the lease of a process that died or lost its link. A failover that sets the clock back
+///   and for the lease of each holder that died or lost its link. A failover that sets the clock back
 ///   lengthens that lease.
 /// - A connection that Redis closes during a silence is made again, and that attempt is waited for.
 /// - A reply that is slow but in time is no timeout, and a load takes up to four replies.
@@ -264,9 +264,10 @@ fn redis_is_optional(report: &mut Report, events: &[Event], trouble: &Trouble) {
             MAX_BACKLOG * timeout + trouble.longest_lease(span) + limits.call
         } else {
             let lease = trouble.longest_lease(span);
+            let leases = lease * trouble.lost_holders(call, lease).max(1);
             let lately = span.and_before(lease + limits.recovery);
             match trouble.links.meet(lately) || trouble.losses.meet(lately) {
-                true => for_replies() + lease + limits.call,
+                true => for_replies() + leases + limits.call,
                 false => limits.call,
             }
         };

@@ -125,6 +125,24 @@ fn a_call_may_wait_for_replies_that_its_own_link_delays() {
 }
 
 #[test]
+fn a_call_may_wait_out_the_lease_of_each_holder_that_lost_its_link() {
+    let history = |millis| {
+        [
+            event(0, 9500, 1, What::Load(0, false)),
+            event(1, 10_500, 1, What::Load(0, false)),
+            event(2, 9500, millis, What::Read(0, Answer::Fresh(0, 1))),
+        ]
+    };
+    let cuts = [0, 1].map(|process| Episode {
+        victim: Some(process),
+        ..fault(Fault::CutLink)
+    });
+    assert_eq!(simulated(&history(3499), &cuts), [0; 0]);
+    assert_eq!(simulated(&history(3500), &cuts), [3]);
+    assert_eq!(simulated(&history(2500), &cuts[..1]), [3]);
+}
+
+#[test]
 fn loads_over_either_limit_of_the_guard_are_reported() {
     let load = |n: RowId, at| event(0, at, 5, What::Load(PRICE_ROWS.start + n, false));
     let apart = |count, gap| Vec::from_iter((0..count).map(|n| load(n, u64::from(n) * gap)));

@@ -59,7 +59,7 @@ pub(crate) struct Trouble<'a> {
     /// When Redis lost data, and leases with it.
     pub(crate) losses: Spans,
     processes: HashMap<Process, Local>,
-    long_loads: Vec<&'a Event>,
+    loads: Vec<&'a Event>,
 }
 
 impl<'a> Trouble<'a> {
@@ -108,8 +108,8 @@ impl<'a> Trouble<'a> {
             links: Spans::new(links, limits.recovery),
             losses: Spans::new(losses.map(|e| Span(e.span.0, e.span.1 + HEARTBEAT)), 0),
             processes: processes.into_iter().map(|n| (n, local(n))).collect(),
-            long_loads: (events.iter())
-                .filter(|e| matches!(e.2, What::Load(..)) && e.1.length() >= limits.lease)
+            loads: (events.iter())
+                .filter(|e| matches!(e.2, What::Load(..)))
                 .collect(),
         }
     }
@@ -122,11 +122,28 @@ impl<'a> Trouble<'a> {
     /// Its link, which is another thread, may have gone on renewing.
     pub(crate) fn holds_up_load(&self, call: &Event) -> bool {
         self.limits.timing == Timing::Real
-            && self.long_loads.iter().any(|&&Event(process, span, what)| {
+            && self.loads.iter().any(|&&Event(process, span, what)| {
                 what.row() == call.2.row()
+                    && span.length() >= self.limits.lease
                     && span.meets(call.1)
                     && self.of(process).stalls.meet(span)
             })
+    }
+
+    /// How many other processes loaded the row of `call` during a fault of their own, near enough
+    /// in time to have left a lease in its way. On real servers faults do not overlap.
+    pub(crate) fn lost_holders(&self, call: &Event, lease: Nanos) -> u64 {
+        let (&Event(caller, Span(start, end), what), recovery) = (call, self.limits.recovery);
+        let near = Span(start, end + recovery).and_before(lease);
+        let is_lost = |&&&Event(process, span, load): &&&Event| {
+            let around = Span(span.0, span.1 + recovery).and_before(recovery);
+            self.limits.timing == Timing::Simulated
+                && load.row() == what.row()
+                && process != caller
+                && span.meets(near)
+                && self.of(process).faults.meet(around)
+        };
+        HashSet::from_iter(self.loads.iter().filter(is_lost).map(|load| load.0)).len() as u64
     }
 
     /// How long a lease that nobody renews can hold up `call`. Each failover while it is held adds
