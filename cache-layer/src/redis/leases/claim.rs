@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join;
 
 use super::{CLAIM, Held, Lease, LeaseHandle, Leases};
@@ -52,6 +53,26 @@ impl ClaimCredit {
         self.0.update(Relaxed, Relaxed, |it| {
             (it + CREDIT_FOR_MISS).min(MAX_CREDIT)
         });
+    }
+}
+
+/// Whoever waits for a claim. If it leaves with no answer, no load will use the lease, and renewing
+/// that while the reply is held up would only keep other processes waiting.
+struct Caller(Option<LeaseHandle>);
+
+impl Caller {
+    fn answered(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        if let Some(LeaseHandle { leases, id }) = &self.0
+            && let Some(held) = leases.held.lock().get_mut(id)
+        {
+            held.overdue_at = Time::LONG_AGO;
+        }
     }
 }
 
@@ -105,8 +126,10 @@ impl Leases {
             began_at: query.began_at,
             versions,
         };
+        let caller = Caller(Some(lease.handle.clone()));
         let claim = move |session| lease.claim(session, contention, until);
-        self.claims.call(COMMAND_BYTES, query.began_at, claim)
+        let answer = self.claims.call(COMMAND_BYTES, query.began_at, claim);
+        answer.map(move |answer| answer.inspect(|_| caller.answered()))
     }
 }
 

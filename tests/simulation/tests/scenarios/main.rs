@@ -8,6 +8,7 @@ mod early_claims;
 mod filter;
 mod fleet_switch;
 mod flow_control;
+mod lost_claims;
 mod reaching;
 mod roll_call;
 mod shop;
