@@ -483,7 +483,7 @@ impl<K: Key, V: Value> Drop for Account<'_, K, V> {
         let took = now.since(self.began_at);
         request.named.counters.origin.ended(now, took, ending);
         #[cfg(feature = "metrics")]
-        crate::stats::labels::record_load(
+        request.named.counters.load_times.record(
             request.store.namespace(),
             &request.named.name,
             request.options.guard.as_ref().map(crate::Guard::name),

@@ -165,6 +165,8 @@ pub(crate) struct Counters {
     pub(crate) loads: Box<LoadStats>,
     pub(crate) origin: Box<OriginStats>,
     pub(crate) misses: Misses,
+    #[cfg(feature = "metrics")]
+    pub(crate) load_times: super::labels::LoadTimes,
 }
 
 impl Counters {
@@ -177,6 +179,8 @@ impl Counters {
             loads: Box::new(LoadStats::new(clock)),
             origin: Box::default(),
             misses: Misses::default(),
+            #[cfg(feature = "metrics")]
+            load_times: Default::default(),
         }
     }
 
