@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
+use futures_util::future::select_all;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
@@ -157,6 +158,12 @@ impl Session {
 
     pub(super) fn failure(&self) -> Option<Fault> {
         self.failure.get().cloned()
+    }
+
+    /// Waits until a server has closed one of the connections.
+    pub(super) async fn closed(&self) -> Fault {
+        let closings = self.connections.iter().map(|it| Box::pin(it.closed()));
+        select_all(closings).await.0
     }
 
     pub(super) async fn failed(&self) -> Fault {

@@ -132,6 +132,7 @@ impl Supervisor {
         let fault = tokio::select! {
             biased;
             fault = session.failed() => fault,
+            fault = session.closed() => fault,
             Err(fault) = self.heartbeat(&session) => fault,
             fault = self.await_move(masters, Some(session.connection(Lane::Control))) => fault,
             never = self.invalidations.keep_retrying() => match never {},

@@ -69,6 +69,8 @@ pub enum What {
     /// A load began although this process and Redis both held the same fresh copy, whose own load
     /// began at this time.
     Reload(RowId, Nanos),
+    /// A guarded load, in any process, left nothing for the processes that waited for it.
+    Refusal(RowId),
     /// A call to the origin that only compares.
     Audit(RowId),
     /// The audit reported a missed invalidation, at some time in the span.
@@ -85,7 +87,9 @@ impl What {
     pub(crate) fn row(self) -> Option<RowId> {
         match self {
             Self::Read(row, _) | Self::Input(row, _) | Self::Write(row, ..) => Some(row),
-            Self::Load(row, _) | Self::Reload(row, _) | Self::Audit(row) => Some(row),
+            Self::Load(row, _) | Self::Reload(row, _) | Self::Audit(row) | Self::Refusal(row) => {
+                Some(row)
+            }
             Self::BuiltOnStale(..) | Self::Stall | Self::Down | Self::Congested | Self::Alarm => {
                 None
             }

@@ -42,7 +42,8 @@ fn group<K: Ord>(events: &[Event], key: impl Fn(&Event) -> Option<K>) -> BTreeMa
 /// Promise 1: no load of a key begins while another is running.
 ///
 /// - A write fences the loads before it, until its message has arrived everywhere, and a fenced
-///   load runs on beside its successor. After a failed load, callers load for themselves.
+///   load runs on beside its successor. After a load that failed or was refused, callers load for
+///   themselves.
 /// - While the link of either process is in trouble, or Redis has lost its leases, the promise is
 ///   for each process alone. So it is for rows that are not kept in Redis.
 /// - While any link is in trouble, writes are delivered late or replayed, so only unwritten keys
@@ -50,7 +51,7 @@ fn group<K: Ord>(events: &[Event], key: impl Fn(&Event) -> Option<K>) -> BTreeMa
 fn one_load(report: &mut Report, events: &[Event], trouble: &Trouble) {
     let limits = trouble.limits;
     let fences = group(events, |event| match event.2 {
-        What::Write(row, ..) | What::Load(row, true) => Some(row),
+        What::Write(row, ..) | What::Load(row, true) | What::Refusal(row) => Some(row),
         _ => None,
     });
     let loads = group(events, |event| match event.2 {

@@ -101,6 +101,10 @@ impl Never {
         match *self {}
     }
 
+    pub(crate) async fn closed(&self) -> Fault {
+        match *self {}
+    }
+
     pub(crate) async fn ping(&self) -> Result<(), Fault> {
         match *self {}
     }

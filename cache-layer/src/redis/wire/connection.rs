@@ -1,6 +1,8 @@
 //! What carries commands to the masters.
 
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 
 #[cfg(feature = "cluster")]
 use super::cluster::Router;
@@ -57,6 +59,13 @@ impl Connection {
             #[cfg(feature = "cluster")]
             Self::Many(router) => router.key_on_each_master(prefix),
         }
+    }
+
+    /// Waits until a master has closed its connection.
+    pub(crate) async fn closed(&self) -> Fault {
+        let mut closings = FuturesUnordered::from_iter(self.nodes().into_iter().map(Node::closed));
+        closings.next().await;
+        Fault::Broken("the server has closed the connection".to_owned())
     }
 
     /// Hears from every master.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::{AbortHandle, FutureExt, abortable};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisResult, Value};
+use tokio::sync::SetOnce;
 
 use super::endpoint::{Endpoint, already_open};
 use super::meter::Meter;
@@ -21,6 +22,8 @@ pub(crate) struct Node {
     pub(super) endpoint: Endpoint,
     connection: MultiplexedConnection,
     driver: AbortHandle,
+    /// Set when the driver has ended.
+    closed: Arc<SetOnce<()>>,
     meter: Arc<Meter>,
     /// Stands in for a replication id.
     random: u64,
@@ -39,11 +42,14 @@ impl Node {
             MultiplexedConnection::new_with_config(&already_open(), stream, config).await?;
         let (driver, abort) = abortable(driver);
         let runtime = endpoint.env.current_runtime().ok_or(Fault::Down)?;
-        runtime.spawn(driver.map(drop));
+        let closed = Arc::new(SetOnce::new());
+        let ended = closed.clone();
+        runtime.spawn(driver.map(move |_| ended.set(()).unwrap_or_default()));
         Ok(Self {
             endpoint: endpoint.clone(),
             connection,
             driver: abort,
+            closed,
             meter,
             random: endpoint.env.random(),
             refuses_info: AtomicBool::new(false),
@@ -81,6 +87,11 @@ impl Node {
             reply = self.send(&credentials.command(false)).await;
         }
         (reply.map(drop)).map_err(|fault| greeting::of_login(fault, &credentials))
+    }
+
+    /// Waits until the server has closed the connection, even if nothing is sent on it.
+    pub(super) async fn closed(&self) {
+        self.closed.wait().await;
     }
 
     pub(super) fn silent_since(&self) -> Option<Time> {

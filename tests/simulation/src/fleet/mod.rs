@@ -99,6 +99,17 @@ impl Fleet {
         Client::start(Db::connect(self.clone(), number), &process, place);
     }
 
+    /// A refused load never reaches the origin, and its caller may be given a stale copy or be no
+    /// caller at all. So only Redis sees every one that others waited for.
+    fn record_refusals(&self) {
+        for (at, path) in self.world.redis.fruitless() {
+            if let Some(Ok(key)) = path.strip_prefix("price:").map(str::parse) {
+                let (at, row) = (self.history.time_of(at), tables::Table::Prices.row(key));
+                self.history.record(0, Span(at, at), What::Refusal(row));
+            }
+        }
+    }
+
     /// Gives what each cache of each process has counted.
     async fn run(self: &Arc<Self>) -> Vec<Counts> {
         let (bystanders, reading_runs) = self.plan.bystanders();
@@ -126,6 +137,7 @@ impl Fleet {
                 }
             }
         }
+        self.record_refusals();
         let mut counts = Vec::new();
         for (process, number) in self.processes.lock().iter().zip(0..) {
             let (caches, now) = (process.store.snapshot().caches, self.history.now());

@@ -145,6 +145,11 @@ impl Redis {
         BTreeMap::from_iter(self.server.lock().commands.clone())
     }
 
+    /// When waiters were told that a load left nothing to share, and of which `CACHE:KEY`.
+    pub(crate) fn fruitless(&self) -> Vec<(tokio::time::Instant, String)> {
+        self.server.lock().fruitless.clone()
+    }
+
     /// Removes a key and tells nobody.
     pub fn evict(&self, key: &str) {
         self.run("DEL", &[key.as_bytes()]);

@@ -44,6 +44,8 @@ pub(super) struct Server {
     pub(super) clients: HashMap<u64, Client>,
     pub(super) accepted: u64,
     pub(super) commands: HashMap<String, u64>,
+    /// When waiters were told that a load left nothing, and of which entry.
+    pub(super) fruitless: Vec<(Instant, String)>,
     pub(super) replication_id: u64,
     started: Instant,
     /// In microseconds.
@@ -61,6 +63,7 @@ impl Server {
             clients: HashMap::default(),
             accepted: 0,
             commands: HashMap::default(),
+            fruitless: Vec::new(),
             replication_id: 1,
             started: Instant::now(),
             clock_offset: 0,
@@ -141,6 +144,9 @@ impl Server {
         };
         let published = mem::take(&mut self.database.lock().published);
         for (channel, message) in published {
+            if let Some((_, path)) = String::from_utf8_lossy(&message).split_once(" fruitless ") {
+                self.fruitless.push((Instant::now(), path.to_owned()));
+            }
             self.publish(&channel, message);
         }
         reply

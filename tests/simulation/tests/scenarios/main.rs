@@ -2,6 +2,7 @@
 
 mod audit;
 mod bursts;
+mod closed_connections;
 mod composition;
 mod confirmed_ahead;
 mod early_claims;
