@@ -3,8 +3,9 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
+use pin_project::pin_project;
 
 use super::recheck::Recheck;
 use super::rules::Rules;
@@ -210,7 +211,8 @@ impl<K: Key, V: Local> Call<K, V> {
         );
         let conclude = function.concluder();
         let loader = Loader::once(function, |_| body).rechecked(recheck.0);
-        Box::pin(read([self.0].into(), loader).map(conclude))
+        let reading = read([self.0].into(), loader);
+        Box::pin(Concluded { reading, conclude })
     }
 
     pub fn run_detached<R, E, T, F>(
@@ -237,7 +239,26 @@ impl<K: Key, V: Local> Call<K, V> {
         );
         let conclude = function.concluder();
         let loader = Loader::once(function, |_| body).rechecked(recheck.0);
-        Box::pin(read_detached([self.0].into(), loader).map(conclude))
+        let reading = read_detached([self.0].into(), loader);
+        Box::pin(Concluded { reading, conclude })
+    }
+}
+
+/// Maps a read's output. An `async` block would hold the read twice, and `FutureExt::map` keeps room
+/// for it on the stack, where every nested call adds to that.
+#[pin_project]
+struct Concluded<F, C> {
+    #[pin]
+    reading: F,
+    conclude: C,
+}
+
+impl<F: Future, C: Fn(F::Output) -> T, T> Future for Concluded<F, C> {
+    type Output = T;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let this = self.project();
+        this.reading.poll(cx).map(this.conclude)
     }
 }
 
@@ -250,7 +271,7 @@ struct Function<'a, R, V, E, T> {
 impl<R, V, E, T> Function<'_, R, V, E, T> {
     fn concluder(
         &self,
-    ) -> impl FnOnce(Result<Answers<V>, ReadError<E>>) -> Ending<R> + use<R, V, E, T> {
+    ) -> impl Fn(Result<Answers<V>, ReadError<E>>) -> Ending<R> + use<R, V, E, T> {
         let (returns, holds, adopt, has_absent) = (
             self.returns,
             self.holds,
@@ -266,7 +287,7 @@ impl<R, V, E, T> Function<'_, R, V, E, T> {
                 };
                 value.map_or(Ending::Absent, |value| Ending::Done(returns.ok(value)))
             }
-            Err(error) => Ending::of_error(error, returns, adopt),
+            Err(error) => Ending::of_error(error, returns, &adopt),
         }
     }
 }
