@@ -12,6 +12,11 @@ const RARELY: Duration = Duration::from_secs(60);
 /// A session that lasted this long resets the pause between attempts.
 const STABLE: Duration = Duration::from_secs(1);
 
+/// The heartbeat of the lanes of reads, whose silence a call would notice. It keeps a proxy or a
+/// server from closing them as idle. The short one is for those that do so sooner than the long one.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const SHORT_KEEP_ALIVE: Duration = Duration::from_secs(1);
+
 /// What a new connection has found.
 #[derive(Debug)]
 pub(crate) struct Handshake {
@@ -64,6 +69,7 @@ pub(crate) struct Sessions {
     ended_at: Time,
     /// `None` until an attempt has failed or a session has been short.
     pause: Option<Duration>,
+    keep_alive: Duration,
 }
 
 impl Sessions {
@@ -74,7 +80,13 @@ impl Sessions {
             opened_at: None,
             ended_at: now,
             pause: None,
+            keep_alive: KEEP_ALIVE,
         }
+    }
+
+    /// How often the next session sends something on its idle connections.
+    pub(crate) fn keep_alive(&self) -> Duration {
+        self.keep_alive
     }
 
     pub(crate) fn on_connected(&mut self, handshake: Handshake, now: Time) -> Recovery {
@@ -97,8 +109,13 @@ impl Sessions {
     /// A session has ended, or an attempt has failed.
     pub(crate) fn on_lost(&mut self, loss: Loss, now: Time) -> Retry {
         let opened_at = self.opened_at.take();
-        if opened_at.is_some() {
+        if let Some(opened_at) = opened_at {
             self.ended_at = now;
+            let may_be_as_idle = (STABLE..=KEEP_ALIVE + STABLE).contains(&now.since(opened_at));
+            self.keep_alive = match loss {
+                Loss::Closed if may_be_as_idle => SHORT_KEEP_ALIVE,
+                _ => KEEP_ALIVE,
+            };
         }
         if loss == Loss::Moved || opened_at.is_some_and(|at| at + STABLE < now) {
             self.pause = None;
@@ -162,6 +179,18 @@ mod tests {
         assert_eq!(close_after(0, 10), Retry::AtOnce);
         assert_eq!(close_after(10, 20), Retry::After(FIRST_RETRY * 2));
         assert_eq!(close_after(100, 5000), Retry::AtOnce);
+    }
+
+    #[test]
+    fn idle_connections_are_used_more_often_only_after_a_session_that_was_closed_early() {
+        let mut sessions = Sessions::new(at(0));
+        let ends = [(Loss::Closed, 3), (Loss::Closed, 60), (Loss::Other, 3)];
+        let pauses = ends.map(|(loss, seconds)| {
+            sessions.on_connected(handshake("a", 1), at(0));
+            sessions.on_lost(loss, at(seconds * 1000));
+            sessions.keep_alive()
+        });
+        assert_eq!(pauses, [SHORT_KEEP_ALIVE, KEEP_ALIVE, KEEP_ALIVE]);
     }
 
     #[test]

@@ -19,10 +19,6 @@ use super::{Client, Event, Fault, Topology, login};
 use crate::protocol::message_path::MessagePath;
 use crate::protocol::session::{Loss, Retry, Sessions};
 
-/// The heartbeat of the lanes of reads, whose silence a call would notice. It keeps a proxy or a
-/// server from closing them as idle.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
-
 /// How often a server is asked whether it has become a replica. One that refuses writes, or that
 /// is in a cluster, shows it at the next heartbeat.
 const ROLE_CHECK: Duration = Duration::from_secs(5);
@@ -133,7 +129,7 @@ impl Supervisor {
             biased;
             fault = session.failed() => fault,
             fault = session.closed() => fault,
-            Err(fault) = self.heartbeat(&session) => fault,
+            Err(fault) = self.heartbeat(&session, sessions.keep_alive()) => fault,
             fault = self.await_move(masters, Some(session.connection(Lane::Control))) => fault,
             never = self.invalidations.keep_retrying() => match never {},
             never = login::keep_renewing(client, &self.topology, &session, &subscription) => match never {},
@@ -154,7 +150,11 @@ impl Supervisor {
     }
 
     /// A frozen server or a silent link gives no notice, so the connections are asked.
-    async fn heartbeat(&self, session: &Session) -> Result<Infallible, Fault> {
+    async fn heartbeat(
+        &self,
+        session: &Session,
+        keep_alive: Duration,
+    ) -> Result<Infallible, Fault> {
         let (client, control) = (&self.client, session.connection(Lane::Control));
         let ping = |lane| {
             let connection = session.connection(lane);
@@ -182,8 +182,8 @@ impl Supervisor {
         let never = tokio::try_join!(
             every(HEARTBEAT, beat),
             every(ROLE_CHECK, check_role),
-            every(KEEP_ALIVE, || ping(Lane::Small)),
-            every(KEEP_ALIVE, || ping(Lane::Large)),
+            every(keep_alive, || ping(Lane::Small)),
+            every(keep_alive, || ping(Lane::Large)),
         );
         never.map(|(never, ..)| never)
     }

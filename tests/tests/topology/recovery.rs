@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cache_layer::{ErrorKind, Invalidation, Source, Store};
-use cache_layer_tests::{Proxy, Redis, eventually, within};
+use cache_layer_tests::{Proxy, Redis, eventually, eventually_async, within};
 use futures_util::FutureExt;
 
 use crate::support::{ITEMS, LEAST_ACL, Origin, goes_down, invalidate, ready, shop};
@@ -204,4 +204,20 @@ async fn ready_and_health_follow_the_link_and_dropping_the_store_closes_it() {
     assert_eq!(proxy.all().open(), 4);
     drop(store);
     eventually("the connections to close", || proxy.all().open() == 0).await;
+}
+
+#[tokio::test]
+async fn connections_come_to_stay_on_a_server_that_soon_closes_idle_ones() {
+    let redis = Redis::builder().config("timeout 2").start().await;
+    let store = ready(shop().redis(redis.url())).await;
+    let old_connections = async || {
+        let clients: String = redis.query(("CLIENT", "LIST")).await;
+        let ages = clients.split(' ').filter_map(|it| it.strip_prefix("age="));
+        ages.filter(|age| age.parse::<u32>().unwrap() >= 4).count()
+    };
+    eventually_async("all four to outlast the timeout", || async {
+        old_connections().await >= 4
+    })
+    .await;
+    store.health().unwrap();
 }
