@@ -141,12 +141,14 @@ impl Lease {
             return Ok(self);
         }
         let (leases, began_at) = (self.handle.leases.clone(), self.began_at);
+        let caller = Caller(Some(self.handle.clone()));
         let create = move |session: Arc<Session>| async move {
             let client = &self.handle.leases.client;
             self.versions.create(client, &session, until).await?;
             Ok(self)
         };
-        leases.claims.call(COMMAND_BYTES, began_at, create).await
+        let answer = leases.claims.call(COMMAND_BYTES, began_at, create).await;
+        answer.inspect(|_| caller.answered())
     }
 
     async fn claim(
