@@ -108,10 +108,10 @@ impl FlightState {
         }
     }
 
-    /// A read of Redis took this long and found nothing. A restart repeats it, so beyond the first
+    /// A wait for Redis took this long and gave no value. A restart repeats it, so beyond the first
     /// there may be only as many as fit in a `timeout`.
     pub(crate) fn on_miss(&mut self, took: Duration, timeout: Duration) {
-        // The cast saturates, also for a read that took no time.
+        // The cast saturates, also for a wait that took no time.
         self.max_restarts = (timeout.div_duration_f32(took) as u32).clamp(1, MAX_RESTARTS);
     }
 

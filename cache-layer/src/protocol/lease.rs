@@ -12,6 +12,9 @@ const FAST_POLL: Duration = Duration::from_millis(50);
 /// An entry that changes between every read and claim is given up on after this many.
 const MAX_CHANGES: u32 = 8;
 
+/// A waiter whose own reads are quick gives up after this many entries that arrived expired.
+const MAX_EXPIRED: u32 = 3;
+
 /// A process sends at most one renewal in this time, on average.
 const RENEWAL_INTERVAL: Duration = Duration::from_micros(200);
 
@@ -55,6 +58,7 @@ pub(crate) struct LeaseWait {
     last_read: Remains,
     /// It has gone on once after a read that may have missed an absence.
     has_retried: bool,
+    expired: u32,
     changes: u32,
     /// When the claims that have found the entry changed, one after another, began to.
     changing_since: Option<Time>,
@@ -74,9 +78,12 @@ impl LeaseWait {
     ) -> bool {
         let is_new = replace(&mut self.last_read, remains).stamp != remains.stamp;
         let has_ended = (self.holder.as_ref()).is_some_and(|(token, _)| !is_held(token, seen, now));
-        // Otherwise the holder was slow, and those nearer to Redis can share the next load.
-        let is_distant = remains.expired.is_some_and(|ttl| remains.took >= ttl / 4);
-        has_ended && ((is_new && is_distant) || self.is_read_too_slow())
+        let expired = remains.expired.filter(|_| has_ended && is_new);
+        self.expired += u32::from(expired.is_some());
+        // After a quick read it was the holder that was slow, and the next may be nearer to Redis.
+        // But if the value is large, every holder is slow.
+        let is_distant = expired.is_some_and(|ttl| remains.took >= ttl / 4);
+        is_distant || self.expired >= MAX_EXPIRED || (has_ended && self.is_read_too_slow())
     }
 
     /// A read found no value, and the lease `seen` with its end. Says whether to claim the lease,

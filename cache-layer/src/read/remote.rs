@@ -85,8 +85,10 @@ impl<K: Key, V: Value> Member<K, V> {
         loop {
             let released = self.flight.released.notified();
             // The read would wait too, and then go ahead though the flight had closed meanwhile.
-            if !self.is_closed() {
-                (link.reads.await_invalidations(&request.path, &scopes)).await?;
+            if !self.is_closed()
+                && let Some(took) = (link.reads.await_invalidations(&request.path, &scopes)).await?
+            {
+                self.flight.on_miss(took, link.client.settings.timeout);
             }
             if self.is_closed() {
                 return Ok(Remote::Closed);

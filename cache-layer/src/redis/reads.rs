@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -161,16 +162,18 @@ impl Reads {
     }
 
     /// Until Redis has this process's invalidations of an entry, it may hold what they dropped.
+    /// Gives how long that took, if there were any.
     pub(crate) async fn await_invalidations(
         &self,
         path: &Path,
         scopes: &[Target],
-    ) -> Result<(), Fault> {
-        let (client, timeout) = (&self.client, self.client.settings.timeout);
-        match self.invalidations.pending(path, scopes)? {
-            Some(delivery) => Box::pin(client.within(timeout, delivery.outcome())).await?,
-            None => Ok(()),
-        }
+    ) -> Result<Option<Duration>, Fault> {
+        let Some(delivery) = self.invalidations.pending(path, scopes)? else {
+            return Ok(None);
+        };
+        let (client, began_at) = (&self.client, self.client.now());
+        Box::pin(client.within(client.settings.timeout, delivery.outcome())).await??;
+        Ok(Some(client.now().since(began_at)))
     }
 
     /// Reads only the versions of the query's scopes.

@@ -139,3 +139,34 @@ fn a_distant_call_is_not_started_again_by_every_invalidation() {
         assert!(longest < 6 * millis(200), "a call took {longest:?}");
     });
 }
+
+#[test]
+fn a_distant_call_is_not_started_again_by_every_invalidation_of_its_own_process() {
+    simulate(1, async |world| {
+        let process = world.process(Network::new(100, 1000)).await;
+        let db = Db::new(1, millis(5));
+        let times = paced(10, 0..30, |_| {
+            process.spawn(async { ITEMS.invalidate(&1).await.is_ok() });
+            timed(&process, item(db.clone(), 1))
+        });
+        let longest = longest(&times.await);
+        assert!(longest < 5 * millis(200), "a call took {longest:?}");
+    });
+}
+
+#[test]
+fn a_call_does_not_wait_for_every_upload_of_a_value_that_expires_on_its_way() {
+    #[cached(ttl = "100ms", skip(db))]
+    async fn report(db: Db, id: u64) -> Arc<str> {
+        db.load(1).await
+    }
+    simulate(1, async |world| {
+        let (db, mut processes) = (Db::new(100_000, millis(5)), Vec::new());
+        for _ in 0..12 {
+            processes.push(world.process(Network::new(1, 4)).await);
+        }
+        let calls = processes.iter().map(|it| timed(it, report(db.clone(), 1)));
+        let (longest, upload) = (longest(&finish(calls.collect()).await), millis(200));
+        assert!(longest < 6 * upload, "a call took {longest:?}");
+    });
+}
