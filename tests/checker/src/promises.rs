@@ -11,7 +11,7 @@ use crate::{Answer, Event, Fault, Nanos, Process, Report, Span, Timing, What};
 const MAX_BACKLOG: Nanos = 60;
 
 /// How long an entry lasts if it was built on a stale copy.
-const STALE_LIFE: Nanos = 1_000_000_000;
+pub const STALE_LIFE: Nanos = 1_000_000_000;
 
 pub(crate) const RULES: [fn(&mut Report, &[Event], &Trouble); 9] = [
     one_load,
