@@ -211,7 +211,8 @@ async fn a_client_sees_the_code_of_each_refusal() {
     }
 }
 
-#[tokio::test]
+/// Time stands still, or on a busy machine a request could count as a slow upload.
+#[tokio::test(start_paused = true)]
 async fn only_the_origins_faults_count_once_each_from_headers_or_trailers() {
     use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unknown};
 
