@@ -58,9 +58,15 @@ pub enum What {
     Read(RowId, Answer),
     /// A row as a call found it in an entry that was built on it.
     Input(RowId, Answer),
-    /// A call gave an entry that was built on a stale copy at this time, and labelled it stale or
-    /// did not.
-    BuiltOnStale(Nanos, bool),
+    /// A call gave an entry that was built on a stale copy.
+    BuiltOnStale {
+        /// When the copy was read.
+        built_at: Nanos,
+        /// Whether the call's status said so.
+        is_labelled: bool,
+        /// Whether the entry that read the copy is inside this one.
+        is_outer: bool,
+    },
     /// An invalidation, a refresh or a `set`, begun after this version was committed, and whether
     /// it returned `Ok`.
     Write(RowId, u32, bool),
@@ -90,9 +96,11 @@ impl What {
             Self::Load(row, _) | Self::Reload(row, _) | Self::Audit(row) | Self::Refusal(row) => {
                 Some(row)
             }
-            Self::BuiltOnStale(..) | Self::Stall | Self::Down | Self::Congested | Self::Alarm => {
-                None
-            }
+            Self::BuiltOnStale { .. }
+            | Self::Stall
+            | Self::Down
+            | Self::Congested
+            | Self::Alarm => None,
         }
     }
 }

@@ -15,7 +15,6 @@ use std::fmt;
 
 pub use self::event::{Answer, Episode, Event, Fault, Nanos, Process, RowId, Span, What, nanos};
 pub use self::limits::{GuardLimits, Limits, Timing};
-pub use self::promises::STALE_LIFE;
 use self::trouble::Trouble;
 
 /// Of the violations of one promise.

@@ -11,7 +11,10 @@ use crate::{Answer, Event, Fault, Nanos, Process, Report, Span, Timing, What};
 const MAX_BACKLOG: Nanos = 60;
 
 /// How long an entry lasts if it was built on a stale copy.
-pub const STALE_LIFE: Nanos = 1_000_000_000;
+const STALE_LIFE: Nanos = 1_000_000_000;
+
+/// An entry lasts this long even if it was built on one that had less left.
+const MIN_STALE_LIFE: Nanos = STALE_LIFE / 10;
 
 pub(crate) const RULES: [fn(&mut Report, &[Event], &Trouble); 9] = [
     one_load,
@@ -338,12 +341,19 @@ fn never_a_wrong_value(report: &mut Report, events: &[Event], _: &Trouble) {
 /// Promise 8: an entry that was built on a stale copy is labelled stale, and answers no call that
 /// begins over a second later.
 ///
+/// - An outer entry may be built at the very end of that second.
 /// - A call may join a load that trouble has kept from ending.
 fn stale_inputs_are_not_kept(report: &mut Report, events: &[Event], trouble: &Trouble) {
     for read in events {
-        if let What::BuiltOnStale(built_at, is_labelled) = read.2 {
+        if let What::BuiltOnStale {
+            built_at,
+            is_labelled,
+            is_outer,
+        } = read.2
+        {
             let is_held_up = trouble.links.meet(Span(built_at, read.1.1));
-            let is_recent = read.1.0 <= built_at + STALE_LIFE + trouble.limits.lateness;
+            let life = STALE_LIFE + if is_outer { MIN_STALE_LIFE } else { 0 };
+            let is_recent = read.1.0 <= built_at + life + trouble.limits.lateness;
             report.require(8, is_labelled && (is_recent || is_held_up), read, || {
                 "was kept as fresh on a stale copy".to_owned()
             });

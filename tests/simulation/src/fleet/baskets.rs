@@ -1,7 +1,7 @@
 //! Entries that are built on other entries: an order is a layer over a basket, which reads rows.
 
 use cache_layer::{Cache, CacheLayer, Source, Store, add_tag, cached, with_status};
-use cache_layer_checker::{Nanos, RowId, STALE_LIFE};
+use cache_layer_checker::{Nanos, RowId};
 use serde::{Deserialize, Serialize};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, service_fn};
@@ -17,10 +17,6 @@ pub(super) const INPUTS: [Table; 5] = [
     Table::Sessions,
     Table::Prices,
 ];
-
-/// An entry is kept for this long even if it was built on one that had less left. Such an order is
-/// dated later than its basket by the difference.
-const MIN_STALE_LIFE: Nanos = STALE_LIFE / 10;
 
 static ORDERS: Cache<u16, Basket> = Cache::new("order");
 
@@ -70,12 +66,7 @@ pub(super) fn orders(db: &Db, store: &Store) -> Orders {
     let db = db.clone();
     let service = service_fn(move |id| {
         let db = db.clone();
-        async move {
-            let mut order = basket(db.clone(), id).await;
-            let dated = db.now().saturating_sub(STALE_LIFE - MIN_STALE_LIFE);
-            order.stale_at = (order.stale_at).map(|at| dated.clamp(at, at + MIN_STALE_LIFE));
-            Ok::<_, BoxError>(order)
-        }
+        async move { Ok::<_, BoxError>(basket(db, id).await) }
     });
     Orders::new(layer.store(store.clone()).policy(LASTING).layer(service))
 }

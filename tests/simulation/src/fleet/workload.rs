@@ -215,11 +215,11 @@ impl Client {
 
     /// Reads a basket, alone or inside an order.
     async fn read_basket(&self, key: u16) {
-        let began = self.db.now();
+        let (began, is_outer) = (self.db.now(), self.db.below(2) == 1);
         let read = async {
-            match self.db.below(2) {
-                0 => baskets::basket(self.db.clone(), key).await,
-                _ => self.orders.clone().oneshot(key).await.expect("an order"),
+            match is_outer {
+                false => baskets::basket(self.db.clone(), key).await,
+                true => self.orders.clone().oneshot(key).await.expect("an order"),
             }
         };
         let (Basket { rows, stale_at }, status) = with_status(read).await;
@@ -228,7 +228,11 @@ impl Client {
             true => What::Input(row, Answer::Stale(row, version)),
             false => What::Input(row, Answer::Fresh(row, version)),
         });
-        let basis = stale_at.map(|built_at| What::BuiltOnStale(built_at, is_stale));
+        let basis = stale_at.map(|built_at| What::BuiltOnStale {
+            built_at,
+            is_labelled: is_stale,
+            is_outer,
+        });
         self.db.record_call(began, inputs.chain(basis));
     }
 
