@@ -12,10 +12,11 @@ const RARELY: Duration = Duration::from_secs(60);
 /// A session that lasted this long resets the pause between attempts.
 const STABLE: Duration = Duration::from_secs(1);
 
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
+
 /// The heartbeat of the lanes of reads, whose silence a call would notice. It keeps a proxy or a
-/// server from closing them as idle. The short one is for those that do so sooner than the long one.
+/// server from closing them as idle. Where one does so sooner, they get the ordinary heartbeat.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const SHORT_KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// What a new connection has found.
 #[derive(Debug)]
@@ -113,7 +114,7 @@ impl Sessions {
             self.ended_at = now;
             let may_be_as_idle = (STABLE..=KEEP_ALIVE + STABLE).contains(&now.since(opened_at));
             self.keep_alive = match loss {
-                Loss::Closed if may_be_as_idle => SHORT_KEEP_ALIVE,
+                Loss::Closed if may_be_as_idle => HEARTBEAT,
                 _ => KEEP_ALIVE,
             };
         }
@@ -190,7 +191,7 @@ mod tests {
             sessions.on_lost(loss, at(seconds * 1000));
             sessions.keep_alive()
         });
-        assert_eq!(pauses, [SHORT_KEEP_ALIVE, KEEP_ALIVE, KEEP_ALIVE]);
+        assert_eq!(pauses, [HEARTBEAT, KEEP_ALIVE, KEEP_ALIVE]);
     }
 
     #[test]

@@ -22,10 +22,9 @@ use crate::format::names::Names;
 use crate::format::offset::Offset;
 use crate::key::Path;
 use crate::local::Extension;
+use crate::protocol::session::HEARTBEAT;
 use crate::protocol::switch::FleetSwitch;
 use crate::stats::Switch;
-
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// The silence that a heartbeat, or a step of connecting, waits out. No caller waits for those, so
 /// they get longer than a command does.

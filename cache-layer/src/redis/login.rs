@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::client::HEARTBEAT;
 use super::session::{Lane, Session};
 use super::subscription::Subscription;
 use super::{Client, Topology};
+use crate::protocol::session::HEARTBEAT;
 
 /// The least pause between renewals, however soon credentials expire.
 const MIN_PAUSE: Duration = Duration::from_millis(250);

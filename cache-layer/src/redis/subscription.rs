@@ -9,7 +9,6 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::task::coop::{consume_budget, unconstrained};
 
-use super::client::HEARTBEAT;
 use super::command::{Command, Reply};
 use super::invalidations::Invalidations;
 use super::session::{Lane, Session};
@@ -17,6 +16,7 @@ use super::wire::{Connection, Inbox, Masters, Pinger};
 use super::{Client, Event, Fault};
 use crate::format::message::{Message, Target, decode_run, ends_key_versions, probe};
 use crate::protocol::message_path::{Arrival, MessagePath};
+use crate::protocol::session::HEARTBEAT;
 
 /// How long a probe may trail its reply, as on a cluster's bus.
 const PROBE_DELAY: Duration = Duration::from_secs(1);

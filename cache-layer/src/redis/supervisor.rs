@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::try_join;
 use tokio::time::sleep;
 
-use super::client::{HEARTBEAT, State};
+use super::client::State;
 use super::handshake::{self, Opened};
 use super::invalidations::Invalidations;
 use super::session::{Lane, Session};
@@ -17,7 +17,7 @@ use super::subscription::Subscription;
 use super::wire::{Connection, Masters};
 use super::{Client, Event, Fault, Topology, login};
 use crate::protocol::message_path::MessagePath;
-use crate::protocol::session::{Loss, Retry, Sessions};
+use crate::protocol::session::{HEARTBEAT, Loss, Retry, Sessions};
 
 /// How often a server is asked whether it has become a replica. One that refuses writes, or that
 /// is in a cluster, shows it at the next heartbeat.

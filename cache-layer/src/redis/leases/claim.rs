@@ -126,10 +126,7 @@ impl Leases {
             began_at: query.began_at,
             versions,
         };
-        let caller = Caller(Some(lease.handle.clone()));
-        let claim = move |session| lease.claim(session, contention, until);
-        let answer = self.claims.call(COMMAND_BYTES, query.began_at, claim);
-        answer.map(move |answer| answer.inspect(|_| caller.answered()))
+        lease.ask(move |lease, session| lease.claim(session, contention, until))
     }
 }
 
@@ -140,15 +137,25 @@ impl Lease {
         if self.versions.merge(&seen.versions) {
             return Ok(self);
         }
+        let create = move |mut lease: Self, session: Arc<Session>| async move {
+            let client = &lease.handle.leases.client;
+            lease.versions.create(client, &session, until).await?;
+            Ok(lease)
+        };
+        self.ask(create).await
+    }
+
+    /// Hands the lease to `step` on the link's thread, on behalf of a [`Caller`].
+    fn ask<T, F, S>(self, step: S) -> impl Future<Output = Result<T, Fault>> + use<T, F, S>
+    where
+        S: FnOnce(Self, Arc<Session>) -> F + Send + 'static,
+        F: Future<Output = Result<T, Fault>> + Send + 'static,
+        T: Send + 'static,
+    {
         let (leases, began_at) = (self.handle.leases.clone(), self.began_at);
         let caller = Caller(Some(self.handle.clone()));
-        let create = move |session: Arc<Session>| async move {
-            let client = &self.handle.leases.client;
-            self.versions.create(client, &session, until).await?;
-            Ok(self)
-        };
-        let answer = leases.claims.call(COMMAND_BYTES, began_at, create).await;
-        answer.inspect(|_| caller.answered())
+        let answer = (leases.claims).call(COMMAND_BYTES, began_at, |session| step(self, session));
+        answer.map(move |answer| answer.inspect(|_| caller.answered()))
     }
 
     async fn claim(
