@@ -149,8 +149,8 @@ impl<V: Clone> Flight<V> {
         earlier
     }
 
-    pub(crate) fn on_miss(&self, took: Duration, timeout: Duration) {
-        self.shared.lock().state.on_miss(took, timeout);
+    pub(crate) fn on_redis_wait(&self, took: Duration, timeout: Duration) {
+        self.shared.lock().state.on_redis_wait(took, timeout);
     }
 
     /// A load begins. Its `lease` is freed if the flight closes early, so that nobody waits on a

@@ -109,10 +109,10 @@ impl FlightState {
     }
 
     /// A wait for Redis took this long and gave no value. A restart repeats it, so beyond the first
-    /// there may be only as many as fit in a `timeout`.
-    pub(crate) fn on_miss(&mut self, took: Duration, timeout: Duration) {
+    /// there may be only as many as the longest such wait fits in a `timeout`.
+    pub(crate) fn on_redis_wait(&mut self, took: Duration, timeout: Duration) {
         // The cast saturates, also for a wait that took no time.
-        self.max_restarts = (timeout.div_duration_f32(took) as u32).clamp(1, MAX_RESTARTS);
+        self.max_restarts = (timeout.div_duration_f32(took) as u32).clamp(1, self.max_restarts);
     }
 
     pub(crate) fn on_load(&mut self, now: Time) {
@@ -207,10 +207,19 @@ mod tests {
     fn the_slower_redis_is_the_fewer_times_a_call_starts_again() {
         let restarts = [0, 30, 100, 900].map(|millis| {
             let (mut state, mut wait) = (FlightState::new(at(0)), Wait::new(true, true, at(0)));
-            state.on_miss(Duration::from_millis(millis), Duration::from_millis(250));
+            state.on_redis_wait(Duration::from_millis(millis), Duration::from_millis(250));
             (0..).take_while(|_| wait.on_closed(state)).count()
         });
         assert_eq!(restarts, [8, 8, 2, 1]);
+    }
+
+    #[test]
+    fn a_quick_read_does_not_make_up_for_a_slow_wait_before_it() {
+        let (mut state, mut wait) = (FlightState::new(at(0)), Wait::new(true, true, at(0)));
+        for millis in [200, 1] {
+            state.on_redis_wait(Duration::from_millis(millis), Duration::from_millis(250));
+        }
+        assert_eq!((0..).take_while(|_| wait.on_closed(state)).count(), 1);
     }
 
     #[test]

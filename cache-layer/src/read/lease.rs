@@ -57,7 +57,7 @@ impl<K: Key, V: Value> Member<K, V> {
     ) -> Result<Option<Remote<V>>, Fault> {
         let (request, envelope) = (&*self.request, &miss.reading.envelope);
         let timeout = link.client.settings.timeout;
-        (self.flight).on_miss(request.now().since(miss.asked_at), timeout);
+        (self.flight).on_redis_wait(request.now().since(miss.asked_at), timeout);
         if self.is_closed() {
             return Ok(Some(Remote::Closed));
         }

@@ -88,7 +88,8 @@ impl<K: Key, V: Value> Member<K, V> {
             if !self.is_closed()
                 && let Some(took) = (link.reads.await_invalidations(&request.path, &scopes)).await?
             {
-                self.flight.on_miss(took, link.client.settings.timeout);
+                self.flight
+                    .on_redis_wait(took, link.client.settings.timeout);
             }
             if self.is_closed() {
                 return Ok(Remote::Closed);
