@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cache_layer::{Store, cached};
@@ -20,6 +20,7 @@ const TASKS: usize = 64;
 const KEYS_EACH: usize = 500;
 
 const LONE_CALLS: u64 = 4000;
+const SPARSE_CALLS: u64 = 200;
 
 static URL: OnceLock<String> = OnceLock::new();
 
@@ -87,6 +88,24 @@ where
     seconds.await * 1e6 / LONE_CALLS as f64
 }
 
+/// The median of the microseconds that a call takes when every thread has had time to fall asleep.
+async fn sparse_latency<F: Future + Send, C>(mut call: C) -> f64
+where
+    C: FnMut(u64) -> F + Send + 'static,
+{
+    let task = tokio::spawn(async move {
+        let mut micros = Vec::new();
+        for id in 0..SPARSE_CALLS {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let began = Instant::now();
+            black_box(call(id).await);
+            micros.push(began.elapsed().as_secs_f64() * 1e6);
+        }
+        spread(micros)[1]
+    });
+    task.await.expect("the task does not panic")
+}
+
 pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
     URL.get_or_init(|| redis.url());
     let mut connection = redis::Client::open(redis.url())?
@@ -118,6 +137,12 @@ pub(crate) async fn run(rounds: usize, redis: &Redis) -> Result<()> {
         .run(rounds)
         .await;
 
+    Contest::new("The same with a pause before each call")
+        .enter("raw GET", || sparse_latency(raw.clone()))
+        .enter("cache-layer, no local tier", || sparse_latency(ours))
+        .run(rounds)
+        .await;
+
     over_a_link(rounds, &Proxy::start(redis.addr())).await
 }
 
@@ -131,7 +156,7 @@ async fn over_a_link(rounds: usize, proxy: &Proxy) -> Result<()> {
     let (connection, scope) = (probe.clone(), store.clone());
     let raw = move |id| get(connection.clone(), id);
     let scoped = move |id| scope.scope(ours(id));
-    Contest::new("The same through a proxy")
+    Contest::new("One caller through a proxy")
         .enter("raw GET", || latency(raw.clone()))
         .enter("cache-layer, no local tier", || latency(scoped.clone()))
         .run(rounds)
@@ -141,7 +166,7 @@ async fn over_a_link(rounds: usize, proxy: &Proxy) -> Result<()> {
     proxy.all().delay(Duration::from_millis(40));
     let mut trips = Vec::new();
     for id in (u64::MAX - rounds as u64)..=u64::MAX {
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         probe.ping().await?;
         let one = began.elapsed();
         store.scope(ours(id)).await;

@@ -16,9 +16,14 @@ const MAX_WAITING: usize = 1 << 20;
 /// The longest wait in a burst, in timeouts.
 const MAX_WAIT: u32 = 60;
 
-/// With this many batches in flight, jobs that can be combined gather until one is answered. A
-/// command costs far more than a key, both here and in Redis.
-const BUSY: usize = 2;
+/// A command costs far more than a key, both here and in Redis, so jobs that can be combined gather
+/// for about this long. No timer is that fine. They wait for the next answer instead, once a batch
+/// is in flight for each `GATHERING` of the round trip.
+const GATHERING: Duration = Duration::from_micros(100);
+
+/// However far away Redis is, jobs gather behind this many batches.
+const MAX_BATCHES: u32 = 8;
+
 const MAX_GATHERING: Duration = Duration::from_millis(1);
 
 /// A number of jobs, and the bytes that they move.
@@ -58,6 +63,13 @@ pub(crate) struct Ticket {
     pub(crate) queued_at: Time,
 }
 
+/// A batch in flight.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sent {
+    volume: Volume,
+    at: Time,
+}
+
 /// Why a job is given up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Expiry {
@@ -71,7 +83,9 @@ pub(crate) struct Flow<T> {
     timeout: Duration,
     waiting: VecDeque<(T, Ticket)>,
     in_flight: Volume,
-    batches: usize,
+    batches: u32,
+    /// The shortest of late. Longer ones tell of queues, and not of distance.
+    round_trip: Duration,
     backlog: Backlog,
     gathers_until: Option<Time>,
     takes_newest: bool,
@@ -106,6 +120,7 @@ impl<T> Flow<T> {
             waiting: VecDeque::new(),
             in_flight: Volume::default(),
             batches: 0,
+            round_trip: GATHERING * MAX_BATCHES,
             backlog: Backlog::new(Time::NEVER),
             gathers_until: None,
             takes_newest: false,
@@ -137,16 +152,22 @@ impl<T> Flow<T> {
         self.waiting.is_empty()
     }
 
+    /// How many jobs are waiting or in flight.
+    pub(crate) fn jobs(&self) -> usize {
+        self.waiting.len() + self.in_flight.jobs
+    }
+
     /// When the job that has waited longest was queued.
     fn oldest(&self) -> Option<Time> {
         Some(self.waiting.front()?.1.queued_at)
     }
 
-    /// The jobs to send now as one batch. Its volume is owed to [`Flow::on_answered`].
-    pub(crate) fn poll_batch(&mut self, now: Time) -> Option<(Vec<(T, Ticket)>, Volume)> {
+    /// The jobs to send now as one batch. It is owed to [`Flow::on_answered`] or [`Flow::on_ended`].
+    pub(crate) fn poll_batch(&mut self, now: Time) -> Option<(Vec<(T, Ticket)>, Sent)> {
         let gathers_until = self.gathers_until.take();
         let oldest = self.oldest().filter(|_| self.has_room())?;
-        if self.batches >= BUSY && self.waiting.len() < self.limits.combined {
+        let is_busy = self.batches > 0 && GATHERING * self.batches >= self.round_trip;
+        if is_busy && self.waiting.len() < self.limits.combined {
             let until = gathers_until.unwrap_or(now + MAX_GATHERING);
             if now < until {
                 self.gathers_until = Some(until);
@@ -173,10 +194,17 @@ impl<T> Flow<T> {
             batch.push((job, ticket));
         }
         self.batches += 1;
-        Some((batch, volume))
+        Some((batch, Sent { volume, at: now }))
     }
 
-    pub(crate) fn on_answered(&mut self, volume: Volume) {
+    pub(crate) fn on_answered(&mut self, sent: Sent, now: Time) {
+        let at_most = (self.round_trip + GATHERING / 100).min(GATHERING * MAX_BATCHES);
+        self.round_trip = now.since(sent.at).min(at_most);
+        self.on_ended(sent);
+    }
+
+    /// A batch has left the window, with or without an answer.
+    pub(crate) fn on_ended(&mut self, Sent { volume, .. }: Sent) {
         self.batches -= 1;
         self.in_flight.jobs -= volume.jobs;
         self.in_flight.bytes = self.in_flight.bytes.saturating_sub(volume.bytes);
@@ -246,20 +274,58 @@ mod tests {
         jobs.map(|(job, _)| job).collect()
     }
 
+    /// Has a lone job answered after so many microseconds.
+    fn round_trip(flow: &mut Flow<u64>, micros: u64) {
+        push(flow, 0..1, 1, 0);
+        let (_, sent) = flow.poll_batch(at(0)).unwrap();
+        flow.on_answered(sent, at(0) + Duration::from_micros(micros));
+    }
+
+    /// How many jobs are sent one by one, before the next one gathers.
+    fn sent_alone(mut flow: Flow<u64>) -> usize {
+        flow.limits.window.jobs = 100;
+        let is_sent = |job: &u64| {
+            push(&mut flow, *job..job + 1, 1, 0);
+            !sent(&mut flow, 0).is_empty()
+        };
+        (0..100).take_while(is_sent).count()
+    }
+
+    #[test]
+    fn the_further_redis_is_the_more_batches_are_in_flight() {
+        for (micros, batches) in [(0, 1), (100, 1), (150, 2), (450, 5), (50_000, 8)] {
+            let mut flow = flow(4);
+            round_trip(&mut flow, micros);
+            assert_eq!(sent_alone(flow), batches, "{micros} µs");
+        }
+    }
+
+    #[test]
+    fn only_many_slow_answers_count_as_distance() {
+        for (slow, batches) in [(10, 1), (1000, 5)] {
+            let mut flow = flow(4);
+            round_trip(&mut flow, 50);
+            (0..slow).for_each(|_| round_trip(&mut flow, 450));
+            assert_eq!(sent_alone(flow), batches);
+        }
+    }
+
     #[test]
     fn the_window_bounds_jobs_and_bytes_but_passes_one_job_of_any_size() {
         for (bytes, count) in [(1, 8), (400, 3), (1 << 30, 1)] {
             let mut flow = flow(1);
             push(&mut flow, 0..20, bytes, 0);
             assert_eq!(sent(&mut flow, 0).len(), count);
-            flow.on_answered(Volume { jobs: 1, bytes });
+            let volume = Volume { jobs: 1, bytes };
+            flow.on_ended(Sent { volume, at: at(0) });
             assert_eq!(sent(&mut flow, 0).len(), 1);
         }
     }
 
     #[test]
-    fn jobs_gather_for_a_moment_behind_two_batches() {
+    fn jobs_gather_for_a_moment_when_enough_batches_are_in_flight() {
         let mut flow = flow(4);
+        round_trip(&mut flow, 200);
         for (job, expected) in [(0, &[0][..]), (1, &[1]), (2, &[]), (3, &[])] {
             push(&mut flow, job..job + 1, 1, 0);
             assert_eq!(sent(&mut flow, 0), expected);
@@ -271,6 +337,7 @@ mod tests {
     #[test]
     fn no_timer_is_left_for_jobs_that_were_given_up_while_they_gathered() {
         let mut flow = flow(4);
+        round_trip(&mut flow, 200);
         for job in 0..3 {
             push(&mut flow, job..job + 1, 1, 0);
             sent(&mut flow, 0);

@@ -15,6 +15,7 @@ pub(crate) mod lease;
 pub(crate) mod liveness;
 pub(crate) mod message_path;
 pub(crate) mod pace;
+pub(crate) mod polling;
 mod replay;
 pub(crate) mod session;
 pub(crate) mod switch;

@@ -13,7 +13,8 @@ use super::command::{Command, Reply, Script};
 use super::session::{Lane, Session};
 use super::{Client, Fault};
 use crate::clock::Time;
-use crate::protocol::flow::{Expiry, Flow, Limits, Ticket, Volume};
+use crate::protocol::flow::{Expiry, Flow, Limits, Sent, Ticket, Volume};
+use crate::protocol::polling::Polling;
 
 /// Entries of up to this many bytes go by [`Lane::Small`].
 pub(super) const MAX_SMALL: usize = 16 << 10;
@@ -69,6 +70,7 @@ impl<I: Send + 'static, O: Send + 'static> Queue<I, O> {
             kind,
             flow: Flow::new(limits, client.settings.timeout),
             in_flight: Slab::new(),
+            polling: Polling::new(),
             expiry: Time::NEVER,
         };
         let (jobs, arrivals) = mpsc::unbounded_channel();
@@ -173,12 +175,13 @@ struct Sender<I, O> {
     kind: Kind,
     flow: Flow<Job<I, O>>,
     in_flight: Slab<Batch<O>>,
+    polling: Polling,
     /// No job's wait ends before this.
     expiry: Time,
 }
 
 struct Batch<O> {
-    volume: Volume,
+    sent: Sent,
     /// With when each job was queued. `None` once its caller has timed out.
     answers: Vec<Option<(Answer<O>, Time)>>,
 }
@@ -235,6 +238,8 @@ impl<I, O> Sender<I, O> {
                     Some(arrival) => self.admit(arrival),
                     None => return,
                 },
+                // The runtime looks at its sockets before this task goes on.
+                () = tokio::task::yield_now(), if self.polls() => {}
             }
         }
     }
@@ -245,25 +250,38 @@ impl<I, O> Sender<I, O> {
             self.client.count(&Fault::Busy);
             drop(answer.send(Err(Fault::Busy)));
         }
+        (self.polling).on_job(self.flow.jobs(), ticket.queued_at, self.client.now());
+    }
+
+    /// Not in the simulation, whose time stands still while a task polls.
+    fn polls(&self) -> bool {
+        self.kind == Kind::Question
+            && !self.client.env().is_simulated()
+            && self.polling.is_on(self.client.now())
     }
 
     fn next_batch(&mut self) -> Option<(usize, Vec<I>)> {
         loop {
-            let (jobs, volume) = self.flow.poll_batch(self.client.now())?;
+            let (jobs, sent) = self.flow.poll_batch(self.client.now())?;
             let (inputs, answers): (Vec<_>, _) = (jobs.into_iter())
                 .filter(|((_, answer), _)| self.kind == Kind::Change || !answer.is_closed())
                 .map(|((input, answer), ticket)| (input, Some((answer, ticket.queued_at))))
                 .unzip();
             if !inputs.is_empty() {
-                return Some((self.in_flight.insert(Batch { volume, answers }), inputs));
+                return Some((self.in_flight.insert(Batch { sent, answers }), inputs));
             }
-            self.flow.on_answered(volume);
+            self.flow.on_ended(sent);
         }
     }
 
     fn answer(&mut self, key: usize, outputs: Result<Vec<O>, Fault>) {
-        let Batch { volume, answers } = self.in_flight.remove(key);
-        self.flow.on_answered(volume);
+        let Batch { sent, answers } = self.in_flight.remove(key);
+        let now = self.client.now();
+        match outputs {
+            Ok(_) => self.flow.on_answered(sent, now),
+            Err(_) => self.flow.on_ended(sent),
+        }
+        self.polling.on_answer(self.flow.jobs(), now);
         let mut outputs = outputs.map(Vec::into_iter);
         for answer in answers {
             let output = match &mut outputs {
