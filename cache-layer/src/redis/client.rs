@@ -126,7 +126,8 @@ impl Client {
     pub(crate) fn health(&self) -> Option<Result<(), Fault>> {
         match &*self.state.read() {
             State::Connecting(fault) => fault.clone().map(Err),
-            State::Up(_) => Some(Ok(())),
+            // The supervisor may not have had its turn yet.
+            State::Up(session) => Some(session.failure().map_or(Ok(()), Err)),
             State::Down(fault) => Some(Err(fault.clone())),
         }
     }
@@ -135,7 +136,6 @@ impl Client {
     pub(crate) fn is_down(&self) -> bool {
         match &*self.state.read() {
             State::Connecting(_) => false,
-            // The supervisor may not have had its turn yet.
             State::Up(session) => session.failure() == Some(Fault::Timeout),
             State::Down(_) => true,
         }
