@@ -19,6 +19,9 @@ const TASKS: usize = 64;
 /// Each task has keys of its own, so no calls merge.
 const KEYS_EACH: usize = 500;
 
+/// The kernel takes some tenths of a second to settle a contender's threads on the cores.
+const PASSES: usize = 6;
+
 const LONE_CALLS: u64 = 4000;
 const SPARSE_CALLS: u64 = 200;
 
@@ -64,12 +67,12 @@ where
     let seconds = time_tasks(TASKS, |task| {
         let mut call = call.clone();
         async move {
-            for id in task * KEYS_EACH..(task + 1) * KEYS_EACH {
-                black_box(call(id as u64).await);
+            for nth in 0..PASSES * KEYS_EACH {
+                black_box(call((task * KEYS_EACH + nth % KEYS_EACH) as u64).await);
             }
         }
     });
-    (TASKS * KEYS_EACH) as f64 / seconds.await / 1000.0
+    (TASKS * PASSES * KEYS_EACH) as f64 / seconds.await / 1000.0
 }
 
 /// Microseconds for each call of one task, which waits for one before it makes the next.
